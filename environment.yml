@@ -1,0 +1,32 @@
+# Everything that ./dev needs: the toolchain, native libraries, linters and test tools.
+name: ingot
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain
+  - clangxx=22.1
+  - clang-tools=22.1
+  - lld=22.1
+  - cmake>=3.28
+  - ninja=1.13
+  # Native libraries
+  - libhwy=1.4
+  - libonnx=1.22
+  - libprotobuf
+  - flatbuffers=25.12
+  - xxhash=0.8
+  - fmt=12
+  - cli11=2
+  - nlohmann_json=3.12
+  # Python package
+  - python=3.11
+  - nanobind=2.12
+  - numpy=2
+  # Tests and checks
+  - gtest=1.17
+  - onnx=1.22
+  - onnxruntime=*=*cpu
+  - pytest
+  - ruff=0.16
+  - mypy=2
