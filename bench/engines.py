@@ -1,0 +1,115 @@
+"""The engines behind one interface, all held to float32 and to a given number of threads."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+from bench.tensors import Tensors
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Engine(ABC):
+    """Construction imports the library, so that this is not counted as part of a load."""
+
+    package: ClassVar[str]
+    run: Callable[[Tensors], Any]  # set by `load`: the library's own call, which is what is timed
+
+    def __init__(self) -> None:
+        self.library: Any = import_module(self.package)
+
+    def version(self) -> str:
+        return str(getattr(self.library, "__version__", "")).partition("-")[0]
+
+    @abstractmethod
+    def load(self, path: Path, threads: int, shapes: Shapes | None = None) -> None:
+        """`shapes` is a promise that every run has these input shapes."""
+
+    @abstractmethod
+    def outputs(self, inputs: Tensors) -> Tensors: ...
+
+
+class Ingot(Engine):
+    package = "ingot"
+
+    def load(self, path: Path, threads: int, shapes: Shapes | None = None) -> None:
+        self.run = self.library.load(str(path), threads=threads).run
+
+    def outputs(self, inputs: Tensors) -> Tensors:
+        return dict(self.run(inputs))
+
+    def compile(self, source: Path, destination: Path) -> None:
+        self.library.compile(str(source)).save(str(destination))
+
+    def peak_gflops(self, threads: int) -> float:
+        return float(self.library.peak_gflops(threads))
+
+
+class OnnxRuntime(Engine):
+    package = "onnxruntime"
+
+    def load(self, path: Path, threads: int, shapes: Shapes | None = None) -> None:
+        options = self.library.SessionOptions()
+        options.graph_optimization_level = self.library.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        session = self.library.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._names = [output.name for output in session.get_outputs()]
+        self.run = partial(session.run, self._names)
+
+    def outputs(self, inputs: Tensors) -> Tensors:
+        return dict(zip(self._names, self.run(inputs), strict=True))
+
+
+class OpenVino(Engine):
+    package = "openvino"
+
+    def __init__(self) -> None:
+        # The model converter sends telemetry when imported, and openvino does well without it.
+        sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+        super().__init__()
+        self._core = self.library.Core()
+        self._core.get_versions("CPU")  # loads the CPU plug-in, which is part of the import
+
+    def load(self, path: Path, threads: int, shapes: Shapes | None = None) -> None:
+        model = self._core.read_model(path)
+        if shapes and model.is_dynamic():
+            model.reshape({name: self.library.PartialShape(list(s)) for name, s in shapes.items()})
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",  # the default is bf16 where the CPU has it
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": threads,
+        }
+        compiled = self._core.compile_model(model, "CPU", settings)
+        precision = compiled.get_property("INFERENCE_PRECISION_HINT")
+        if precision != self.library.Type.f32:
+            raise RuntimeError(f"OpenVINO chose {precision} instead of f32")
+        # Sharing spares it the copies of inputs and outputs that the others do not make either.
+        self.run = partial(
+            compiled.create_infer_request().infer, share_inputs=True, share_outputs=True
+        )
+
+    def outputs(self, inputs: Tensors) -> Tensors:
+        return {port.any_name: value.copy() for port, value in self.run(inputs).items()}
+
+
+INGOT = "ingot"
+INGOT_SAVED = "ingot-saved"  # the same engine, given a compiled file in place of the ONNX one
+PEERS = ("onnxruntime", "openvino")
+
+ENGINES: dict[str, type[Engine]] = {
+    INGOT: Ingot,
+    INGOT_SAVED: Ingot,
+    "onnxruntime": OnnxRuntime,
+    "openvino": OpenVino,
+}
+
+
+def reference_outputs(path: Path, samples: list[Tensors]) -> list[Tensors]:
+    engine = OnnxRuntime()
+    engine.load(path, threads=1)
+    return [engine.outputs(sample) for sample in samples]

@@ -1,0 +1,143 @@
+"""Times the engines side by side, taking turns so that noise from the machine hits all alike."""
+
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from pathlib import Path
+from statistics import fmean, median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+from bench.engines import ENGINES, INGOT_SAVED, Engine, Ingot, reference_outputs
+from bench.flops import count_flops
+from bench.isolation import EngineError, Isolated
+from bench.results import Measurement, Results, RowResult
+from bench.rows import Row
+from bench.tensors import MismatchError, Tensors, require_close
+from bench.trial import Trial
+from bench.zoo import CACHE, ExportError
+
+_ROUND_SECONDS = 0.08
+_MIN_ROUNDS = 3
+
+
+@dataclass
+class _Contender:
+    """An engine that has loaded the model and given the right answer."""
+
+    trial: Isolated[Trial]
+    load_seconds: float
+    first_run_seconds: float
+    relative_error: float
+    rounds: list[float] = field(default_factory=list)
+
+    def measurement(self, row: Row) -> Measurement:
+        # The rounds of a stream differ in their work, so the middle one would say little.
+        seconds = fmean(self.rounds) if row.stream else median(self.rounds)
+        memory = self.trial.call(Trial.private_bytes)
+        return Measurement(
+            seconds, self.load_seconds, self.first_run_seconds, memory, self.relative_error
+        )
+
+
+@contextmanager
+def _noting_failure(result: RowResult, engine: str) -> Iterator[None]:
+    try:
+        yield
+    except (EngineError, MismatchError) as error:
+        result.failures[engine] = str(error)
+
+
+def _file_to_load(engine: str, row: Row, folder: Path) -> Path:
+    if engine != INGOT_SAVED:
+        return row.model.path
+    saved = folder / "model.ingot"
+    if not saved.exists():
+        with Isolated(Ingot) as compiler:
+            compiler.call(Ingot.compile, row.model.path, saved)
+    return saved
+
+
+def _qualify(trial: Isolated[Trial], path: Path, threads: int, expected: Tensors) -> _Contender:
+    load_seconds = trial.call(Trial.load, path, threads)
+    first_run_seconds, outputs = trial.call(Trial.first_run)
+    return _Contender(trial, load_seconds, first_run_seconds, require_close(outputs, expected))
+
+
+def _race(row: Row, contenders: dict[str, _Contender], seconds: float, result: RowResult) -> None:
+    deadline = perf_counter() + seconds
+    for index in count():
+        running = [engine for engine in contenders if engine not in result.failures]
+        if not running or (index >= _MIN_ROUNDS and perf_counter() > deadline):
+            break
+        for engine in running:
+            with _noting_failure(result, engine):
+                duration = contenders[engine].trial.call(Trial.time_round, index, _ROUND_SECONDS)
+                contenders[engine].rounds.append(duration)
+    for engine in running:
+        with _noting_failure(result, engine):
+            result.measured[engine] = contenders[engine].measurement(row)
+
+
+def _measure_row(
+    row: Row, engines: list[str], thread_counts: list[int], seconds: float
+) -> list[RowResult]:
+    results = [RowResult(row.name, threads, row.core) for threads in thread_counts]
+    try:
+        row.model.ensure_cached()
+    except ExportError as error:
+        for result in results:
+            result.failures = dict.fromkeys(engines, str(error))
+        return results
+    (expected,) = reference_outputs(row.model.path, [row.first_request(row.sample())])
+    # Not in the system's temporary folder: where that is a tmpfs, mapped weights count as private.
+    with TemporaryDirectory(dir=CACHE) as folder:
+        for result in results:
+            result.flops = None if row.stream else count_flops(row)
+            with ExitStack() as processes:
+                contenders = {}
+                for engine in engines:
+                    with _noting_failure(result, engine):
+                        path = _file_to_load(engine, row, Path(folder))
+                        trial = processes.enter_context(Isolated(partial(Trial, engine, row)))
+                        contenders[engine] = _qualify(trial, path, result.threads, expected)
+                _race(row, contenders, seconds, result)
+    return results
+
+
+def _processor() -> str:
+    match = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return match[1] if match else platform.machine()
+
+
+def _versions(engines: list[str]) -> dict[str, str]:
+    versions = {}
+    for kind in dict.fromkeys(ENGINES[engine] for engine in engines):
+        # An engine that cannot be imported shows up as a failure of each row.
+        with suppress(EngineError), Isolated(kind) as process:
+            versions[kind.package] = process.call(Engine.version)
+    return versions
+
+
+def _peak_gflops(thread_counts: list[int]) -> dict[int, float]:
+    try:
+        with Isolated(Ingot) as ingot:
+            return {threads: ingot.call(Ingot.peak_gflops, threads) for threads in thread_counts}
+    except EngineError as error:
+        print(f"could not measure the peak: {error}", file=sys.stderr)
+        return {}
+
+
+def measure(
+    rows: list[Row], engines: list[str], thread_counts: list[int], seconds: float
+) -> Results:
+    results = Results(_processor(), engines, _versions(engines), _peak_gflops(thread_counts))
+    for number, row in enumerate(rows, 1):
+        print(f"[{number}/{len(rows)}] {row.name}", file=sys.stderr, flush=True)
+        results.rows += _measure_row(row, engines, thread_counts, seconds)
+    return results
