@@ -10,6 +10,7 @@ dependencies:
   - lld=22.1
   - cmake>=3.28
   - ninja=1.13
+  - ccache=4
   # Native libraries
   - libhwy=1.4
   - libonnx=1.22

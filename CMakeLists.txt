@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.28)
+project(Ingot VERSION 0.1.0 LANGUAGES C CXX)
+
+option(INGOT_BUILD_TESTS "Build the C++ tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# No contraction: a * b + c rounds the same way wherever the compiler happens to inline it.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+
+find_package(fmt REQUIRED)
+find_package(hwy 1.3 REQUIRED)
+find_package(Threads REQUIRED)
+
+include(cmake/Layers.cmake)
+
+ingot_layer(core USES fmt::fmt)
+ingot_layer(graph USES ingot_core)
+ingot_layer(plan USES ingot_graph)
+ingot_layer(cpu USES ingot_plan hwy::hwy)
+ingot_layer(runtime USES ingot_cpu Threads::Threads)
+ingot_layer(compiler USES ingot_runtime)
+
+# Kernels are compiled for AVX-512, AVX2 and the baseline on x86, and for NEON on Arm. Each further
+# target would add build time and size but no speed.
+target_compile_definitions(ingot_cpu PUBLIC
+  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)")
+
+if(INGOT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plan/backend.h"
+
+namespace ingot::cpu {
+
+const Backend& backend();
+
+// The instruction sets that have kernels and that this machine can run, best first.
+std::vector<std::string> instruction_sets();
+// The one that lowering picks: the best, or the one that the variable INGOT_ISA names.
+std::string instruction_set();
+// Applies to what is lowered from now on. Throws InvalidArgument if it is not in the list.
+void use_instruction_set(std::string_view name);
+
+}  // namespace ingot::cpu

@@ -1,0 +1,44 @@
+// The list of primitives. Only code that must know them all includes it.
+#pragma once
+
+#include <tuple>
+
+#include "graph/ops/control.h"
+#include "graph/ops/map.h"
+#include "graph/ops/movement.h"
+#include "graph/ops/products.h"
+#include "graph/ops/reduce.h"
+#include "graph/ops/rows.h"
+#include "graph/ops/sources.h"
+#include "graph/ops/views.h"
+
+namespace ingot {
+
+// clang-format off
+// The planner handles these itself.
+using StructuralOps = std::tuple<
+    Constant, ReadDims, Reshape, Transpose, Slice, Expand, Require, Concat, If, Loop>;
+
+// A back end lowers these to kernels.
+using KernelOps = std::tuple<
+    Attention,
+    Conv,
+    Dims,
+    Gather,
+    Iota,
+    Map,
+    MatMul,
+    Normalize,
+    Reduce,
+    Softmax>;
+// clang-format on
+
+// Calls `visit.operator()<T>()` for the T in the list that has this name. False if there is none.
+template <class List, class Visit>
+bool visit_op_named(std::string_view name, const Visit& visit) {
+  return [&]<class... T>(std::tuple<T...>*) {
+    return ((name == T::kName && (visit.template operator()<T>(), true)) || ...);
+  }(static_cast<List*>(nullptr));
+}
+
+}  // namespace ingot

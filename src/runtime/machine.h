@@ -1,0 +1,13 @@
+#pragma once
+
+namespace ingot {
+
+inline constexpr int kMaxThreads = 256;
+
+// The smallest of the affinity mask, the cgroup quota and the number of physical cores.
+int default_threads();
+
+// Measures the f32 multiply-add rate of that many threads, in about a third of a second.
+double peak_gflops(int threads);
+
+}  // namespace ingot

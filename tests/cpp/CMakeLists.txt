@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(ingot_tests ${sources})
+target_compile_options(ingot_tests PRIVATE -O1)
+target_link_libraries(ingot_tests PRIVATE ingot_compiler GTest::gtest_main)
+add_test(NAME ingot_tests COMMAND ingot_tests)
