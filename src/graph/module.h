@@ -1,16 +1,76 @@
 #pragma once
 
-#include <map>
+#include <cstdint>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "graph/graph.h"
 
 namespace ingot {
 
-// An input or output as its user knows it.
-struct Port {
+// A dim as the model's author wrote it: a size, a name or neither.
+struct DeclaredDim {
+  int64_t size = -1;
   std::string name;
+
+  auto fields() { return std::tie(size, name); }
+};
+
+// An input or output tensor as its user knows it.
+struct Port {
+  // A sequence or an optional travels as several tensors, on neighbouring ports in this order.
+  enum class Part : uint8_t {
+    Tensor,    // NAME: a plain tensor
+    Elements,  // NAME: all the tensors that it holds, flattened and joined
+    Shapes,    // NAME:shapes, I64 [tensors, rank]; a tensor of lower rank ends its row with -1s
+    Present,   // NAME:present, a Bool scalar that only an optional has
+  };
+  enum class Binding : uint8_t {
+    Free,
+    Default,  // a run that leaves the input out must pass `value`
+    Fixed,    // compiled for `value` alone: another value is a failed assumption
+  };
+
+  std::string name;
+  Part part = Part::Tensor;
+  DType dtype = DType::F32;
+  std::string declared_type;  // such as "tensor(float)" or "seq(tensor(int64))"
+  // False if the model declares no shape: an input of another rank is then a failed assumption.
+  bool has_declared_shape = true;
+  std::vector<DeclaredDim> declared_shape;
+  Binding binding = Binding::Free;
+  Tensor value;
+
+  auto fields() {
+    return std::tie(name, part, dtype, declared_type, has_declared_shape, declared_shape, binding,
+                    value);
+  }
+};
+constexpr Port::Part last_value(Port::Part /*tag*/) { return Port::Part::Present; }
+constexpr Port::Binding last_value(Port::Binding /*tag*/) { return Port::Binding::Fixed; }
+
+struct Property {
+  std::string key;
+  std::string value;
+
+  auto fields() { return std::tie(key, value); }
+};
+
+// What the model says about itself.
+struct Metadata {
+  std::string producer;
+  std::string graph_name;
+  std::string graph_description;
+  std::string domain;
+  std::string description;
+  int64_t version = 0;
+  std::vector<Property> properties;
+
+  auto fields() {
+    return std::tie(producer, graph_name, graph_description, domain, description, version,
+                    properties);
+  }
 };
 
 // A whole model: what the importer makes, the compiler improves and a .ingot file stores.
@@ -19,7 +79,14 @@ struct Module {
   SymbolTable symbols;
   std::vector<Port> inputs;   // one for each of graph.inputs, whose dims are constants or symbols
   std::vector<Port> outputs;  // one for each of graph.outputs
-  std::map<std::string, std::string> metadata;
+  // Inputs with an initializer that were compiled as constants: feeding one is a failed assumption.
+  std::vector<Port> frozen_inputs;
+  // Input dims that the model names alike share a symbol: unequal sizes are a failed assumption.
+  bool shares_dim_names = false;
+  Metadata metadata;
+
+  // Everything but the graph and the symbols.
+  auto fields() { return std::tie(inputs, outputs, frozen_inputs, shares_dim_names, metadata); }
 };
 
 }  // namespace ingot

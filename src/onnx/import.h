@@ -1,0 +1,79 @@
+// Turns an ONNX model into a Module.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "graph/module.h"
+
+namespace ingot {
+
+// The model is `bytes` if there are any, and otherwise the file at `path`. External data is looked
+// for beside `path`, so a model with no path cannot have any.
+struct OnnxSource {
+  std::string path;
+  std::span<const std::byte> bytes;
+};
+
+// A size, a name that dims may share, or a range for this dim alone.
+using DimOption = std::variant<int64_t, std::string, Interval>;
+
+// A name that the model lacks is an InvalidArgument.
+struct ImportOptions {
+  std::map<std::string, Interval> dims;                  // by the dim's name
+  std::map<std::string, std::vector<DimOption>> shapes;  // by input; replaces the declared shape
+
+  // What follows drops assumptions, or answers a NeedsInputs.
+  bool share_dim_names = true;           // if false, only names in `shapes` share a symbol
+  std::set<std::string> overridable;     // inputs with an initializer that runs may feed
+  std::map<std::string, int64_t> ranks;  // of inputs that declare no shape
+  std::map<std::string, Tensor> values;  // inputs to compile for; the module keeps these tensors
+};
+
+// The model cannot be compiled without knowing more about these inputs. Import again with them in
+// `ranks` and `values`; that may uncover further needs.
+class NeedsInputs : public Error {
+ public:
+  NeedsInputs(std::string message, std::vector<std::string> ranks, std::vector<std::string> values)
+      : Error(Failure::InvalidArgument, std::move(message)),
+        ranks_(std::move(ranks)),
+        values_(std::move(values)) {}
+
+  const std::vector<std::string>& ranks() const { return ranks_; }
+  const std::vector<std::string>& values() const { return values_; }
+
+ private:
+  std::vector<std::string> ranks_;
+  std::vector<std::string> values_;
+};
+
+// An unsupported operator is reported before any NeedsInputs. Constants may refer to mapped
+// external data, but never to `source.bytes`.
+Module import_onnx(const OnnxSource& source, const ImportOptions& options = {});
+
+// The declared ports and the metadata alone, with an empty graph: all that there is to tell about a
+// model while its import waits for inputs.
+Module import_onnx_ports(const OnnxSource& source);
+
+// The paths of the files that hold the model's external data, sorted. Quick if there are none.
+std::vector<std::string> external_data_files(const OnnxSource& source);
+
+struct OperatorSupport {
+  enum class Level : uint8_t { Native, FunctionBody, Missing };
+
+  std::string domain;  // empty for ONNX's own
+  std::string name;
+  Level level = Level::Missing;
+};
+
+// Every operator that Ingot or libonnx knows, by domain and name.
+std::vector<OperatorSupport> onnx_operators();
+
+}  // namespace ingot
