@@ -30,6 +30,7 @@ struct Port {
     Free,
     Default,  // a run that leaves the input out must pass `value`
     Fixed,    // compiled for `value` alone: another value is a failed assumption
+    Weight,   // left out of the model: the caller binds it before a run
   };
 
   std::string name;
@@ -48,7 +49,7 @@ struct Port {
   }
 };
 constexpr Port::Part last_value(Port::Part /*tag*/) { return Port::Part::Present; }
-constexpr Port::Binding last_value(Port::Binding /*tag*/) { return Port::Binding::Fixed; }
+constexpr Port::Binding last_value(Port::Binding /*tag*/) { return Port::Binding::Weight; }
 
 struct Property {
   std::string key;
@@ -73,6 +74,22 @@ struct Metadata {
   }
 };
 
+// An output that feeds an input on the next run.
+struct StateLink {
+  std::string input;
+  std::string output;
+
+  auto fields() { return std::tie(input, output); }
+};
+
+// A limit on the workspace, which runs meet by taking the batch in slices.
+struct Budget {
+  int64_t bytes = -1;  // negative for no limit
+  int64_t batch = -1;  // the id of a symbol whose items are independent, if there is one
+
+  auto fields() { return std::tie(bytes, batch); }
+};
+
 // A whole model: what the importer makes, the compiler improves and a .ingot file stores.
 struct Module {
   Graph graph;
@@ -84,9 +101,13 @@ struct Module {
   // Input dims that the model names alike share a symbol: unequal sizes are a failed assumption.
   bool shares_dim_names = false;
   Metadata metadata;
+  std::vector<StateLink> states;
+  Budget budget;
 
   // Everything but the graph and the symbols.
-  auto fields() { return std::tie(inputs, outputs, frozen_inputs, shares_dim_names, metadata); }
+  auto fields() {
+    return std::tie(inputs, outputs, frozen_inputs, shares_dim_names, metadata, states, budget);
+  }
 };
 
 }  // namespace ingot
