@@ -109,6 +109,11 @@ bool always_at_most(const Dim& a, const Dim& b);
 
 std::string format_as(const Dim& dim);
 
+constexpr size_t mix_hash(size_t seed, size_t value) {
+  const size_t product = (seed ^ value) * 0x9e3779b97f4a7c15U;
+  return (product ^ (product >> 29)) + 1;
+}
+
 struct DimHash {
   size_t operator()(const Dim& dim) const { return dim.hash(); }
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string_view>
 #include <type_traits>
@@ -56,6 +57,20 @@ constexpr DType dtype_of() {
   } else {
     constexpr DType kByte = std::is_signed_v<T> ? DType::I8 : DType::U8;
     return static_cast<DType>(static_cast<int>(kByte) + __builtin_ctz(sizeof(T)));
+  }
+}
+
+// Defined for every value: a float becomes an integer by truncating and saturating, with NaN as 0.
+template <class To, class From>
+constexpr To convert(From value) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
+                !std::is_same_v<To, bool>) {
+    using Limits = std::numeric_limits<To>;
+    if (value >= static_cast<From>(Limits::max())) return Limits::max();
+    if (value > static_cast<From>(Limits::min())) return static_cast<To>(value);
+    return value < 0 ? Limits::min() : 0;
+  } else {
+    return static_cast<To>(value);
   }
 }
 

@@ -95,4 +95,14 @@ void from_attribute(const Attribute& attribute, T& field) {
 bool operator==(const Attribute& a, const Attribute& b);
 size_t hash_of(const Attribute& attribute);
 
+// Calls `visit` for everything in the tree but its lists.
+template <class Visit>
+void for_each_leaf(const Attribute& attribute, const Visit& visit) {
+  if (const auto* list = std::get_if<Attribute::List>(&attribute.value)) {
+    for (const Attribute& item : *list) for_each_leaf(item, visit);
+  } else {
+    visit(attribute);
+  }
+}
+
 }  // namespace ingot

@@ -17,6 +17,9 @@ using Evaluator = std::function<std::vector<Tensor>(const Op&, std::span<const T
 // A result larger than this, and than its inputs, is computed in each run instead of being stored.
 inline constexpr int64_t kMaxFoldedBytes = int64_t{16} << 20;
 
+// A tensor with more elements is never treated as a list of sizes.
+inline constexpr int64_t kMaxSizeElements = 1024;
+
 // Adds nodes to a graph, checking their types. With an evaluator it also folds constants, and
 // arithmetic on sizes.
 class Builder {

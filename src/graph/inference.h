@@ -22,6 +22,8 @@ struct Condition {
 
   auto fields() { return std::tie(relation, a, b, what); }
 
+  // True only if it holds for every value of the symbols.
+  bool always_holds() const;
   bool holds(int64_t a_value, int64_t b_value) const;
   std::string violation(const Dim& a_value, const Dim& b_value) const;
 };
@@ -49,6 +51,8 @@ class Inference {
   void require_axis(int64_t index, int64_t axis) const;
 
   void require(Condition::Relation relation, const Dim& a, const Dim& b, std::string_view what);
+  // Leaves the condition to the run even if it can never hold.
+  void defer(Condition condition) { conditions_.push_back(std::move(condition)); }
   // Returns the simpler of the two.
   Dim require_equal(const Dim& a, const Dim& b, std::string_view what);
   void require_at_most(const Dim& a, const Dim& b, std::string_view what);

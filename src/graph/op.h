@@ -11,7 +11,8 @@
 namespace ingot {
 
 // A primitive is a record with a `kName` and a type rule, `Types infer(Inference&) const`.
-// One that sets symbols in mid-run lists them in a field named `defines`.
+// One that sets symbols in mid-run lists them in a field named `defines`. One whose results differ
+// from run to run has a true `kVaries`, and is never folded or merged.
 template <class T>
 concept Primitive = Record<T> && requires(const T op, Inference& in) {
   T::kName;
@@ -29,6 +30,7 @@ class Op {
   Types infer(Inference& in) const { return held_->infer(in); }
   Attribute attributes() const { return held_->attributes(); }
   std::span<const Dim> defines() const { return held_->defines(); }
+  bool varies() const { return held_->varies; }
 
   template <Primitive T>
   const T* as() const {
@@ -38,17 +40,18 @@ class Op {
 
  private:
   struct Base {
-    explicit Base(std::string_view op_name) : name(op_name) {}
+    Base(std::string_view op_name, bool op_varies) : name(op_name), varies(op_varies) {}
     virtual ~Base() = default;
     virtual Types infer(Inference& in) const = 0;
     virtual Attribute attributes() const = 0;
     virtual std::span<const Dim> defines() const = 0;
     std::string_view name;
+    bool varies;
   };
 
   template <class T>
   struct Holder final : Base {
-    explicit Holder(T held) : Base(T::kName), op(std::move(held)) {}
+    explicit Holder(T held) : Base(T::kName, requires { T::kVaries; }), op(std::move(held)) {}
     Types infer(Inference& in) const override { return op.infer(in); }
     Attribute attributes() const override { return to_attribute(op); }
     std::span<const Dim> defines() const override {

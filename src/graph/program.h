@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <vector>
@@ -80,6 +81,27 @@ enum class Fn : uint8_t {
 };
 constexpr Fn last_value(Fn /*tag*/) { return Fn::Select; }
 
+inline constexpr size_t kFnCount = static_cast<size_t>(last_value(Fn{})) + 1;
+
+constexpr bool is_cast(Fn fn) { return fn <= Fn::CastSaturating; }
+constexpr bool is_predicate(Fn fn) { return fn >= Fn::Equal && fn <= Fn::IsNan; }
+
+constexpr int arity(Fn fn) {
+  if (fn == Fn::Clip || fn == Fn::HardSigmoid || fn == Fn::MulAdd || fn == Fn::Select) return 3;
+  const bool is_binary = (fn >= Fn::Add && fn <= Fn::PRelu) ||
+                         (fn >= Fn::Equal && fn <= Fn::LessEqual) || fn >= Fn::And;
+  return is_binary ? 2 : 1;
+}
+
+constexpr bool accepts(Fn fn, DType dtype) {
+  if (is_cast(fn) || fn == Fn::Select) return true;
+  if (is_storage_only(dtype)) return false;
+  const bool is_real = dtype == DType::F32 || dtype == DType::F64;
+  if (fn <= Fn::Clip) return dtype != DType::Bool || fn == Fn::Min || fn == Fn::Max;
+  if (fn <= Fn::MulAdd || fn == Fn::IsNan) return is_real;
+  return is_predicate(fn) || (!is_real && (fn <= Fn::Xor || dtype != DType::Bool));
+}
+
 std::string_view format_as(Fn fn);
 // The dtype that `fn`, which is not a cast, gives. Throws InvalidModel if it cannot take `args`.
 DType result_dtype(Fn fn, std::span<const DType> args);
@@ -104,6 +126,9 @@ struct Program {
   // Checks the program and gives the dtype of every register.
   std::vector<DType> register_dtypes(std::span<const DType> input_dtypes) const;
 };
+
+// Its functions, such as "Add+Gelu".
+std::string format_as(const Program& program);
 
 inline constexpr int64_t kMaxProgramInputs = 16;
 inline constexpr int64_t kMaxProgramLength = 32;

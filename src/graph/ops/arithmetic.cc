@@ -1,0 +1,188 @@
+// Type rules of Map, the row operators, Reduce and the products.
+#include <algorithm>
+
+#include "core/checked.h"
+#include "graph/ops/map.h"
+#include "graph/ops/products.h"
+#include "graph/ops/reduce.h"
+#include "graph/ops/rows.h"
+
+namespace ingot {
+
+Types Map::infer(Inference& in) const {
+  Shape shape;
+  std::vector<DType> dtypes;
+  for (int64_t i = 0; i < in.size(); ++i) {
+    shape = in.broadcast(shape, in[i].shape);
+    dtypes.push_back(in[i].dtype);
+  }
+  return {{program.register_dtypes(dtypes)[program.result()], shape}};
+}
+
+TensorType infer_epilogue(const Program& epilogue, TensorType result, Inference& in,
+                          int64_t first_input) {
+  std::vector<DType> dtypes{result.dtype};
+  for (int64_t i = first_input; i < in.size(); ++i) {
+    in.require_broadcasts_to(in[i].shape, result.shape);
+    dtypes.push_back(in[i].dtype);
+  }
+  const DType last = epilogue.register_dtypes(dtypes)[epilogue.result()];
+  if (!epilogue.code.empty() && (last != DType::F32 || result.dtype != DType::F32)) {
+    throw InvalidModel("an epilogue must take and give float32");
+  }
+  return result;
+}
+
+Types Softmax::infer(Inference& in) const {
+  in.require_count(1);
+  in.require_dtype(0, DType::F32);
+  in.require_rank(0, 1);
+  return {in[0]};
+}
+
+Types Normalize::infer(Inference& in) const {
+  in.require_dtype(0, DType::F32);
+  in.require_rank(0, 1);
+  return {infer_epilogue(epilogue, in[0], in, 1)};
+}
+
+Types Reduce::infer(Inference& in) const {
+  in.require_count(1);
+  TensorType result = in[0];
+  if (is_storage_only(result.dtype)) throw InvalidModel("cannot reduce {}", result);
+  if (std::ranges::adjacent_find(axes, std::greater_equal()) != axes.end()) {
+    throw InvalidModel("the axes {} do not ascend", to_string(axes));
+  }
+  for (const int64_t axis : axes) {
+    in.require_axis(0, axis);
+    result.shape[axis] = 1;
+  }
+  return {result};
+}
+
+int64_t Window::taps() const { return checked_product(kernel); }
+
+Shape Window::infer(const TensorType& x, const Dim& channels) const {
+  // Keeps the index arithmetic of kernels far from overflow.
+  constexpr int64_t kMost = int64_t{1} << 30;
+  if (rank() < 1 || x.rank() != rank() + 2) {
+    throw InvalidModel("a window over {} axes does not fit {}", rank(), x);
+  }
+  for (const size_t count : {strides.size(), dilations.size(), pads_before.size(), output.size()}) {
+    if (count != kernel.size()) throw InvalidModel("a window's fields differ in length");
+  }
+  for (const Ints* field : {&kernel, &strides, &dilations}) {
+    if (std::ranges::min(*field) < 1 || std::ranges::max(*field) > kMost) {
+      throw InvalidModel("a window's sizes, strides and dilations must be from 1 to {}, not {}",
+                         kMost, to_string(*field));
+    }
+  }
+  Shape shape{x.dim(0)};
+  shape.insert(shape.end(), output.begin(), output.end());
+  shape.push_back(channels);
+  return shape;
+}
+
+namespace {
+
+void require_panels(Inference& in, const Dim& groups, const Dim& columns, const Dim& depth) {
+  in.require_dtype(0, DType::F32);
+  in.require_rank(1, 4, 4);
+  const Shape expected{groups, ceil_div(columns, kPanelWidth), depth, kPanelWidth};
+  for (int64_t axis = 0; axis < 4; ++axis) {
+    in.require_equal(in[1].dim(axis), expected[axis], "the sizes of the input and the weights");
+  }
+}
+
+}  // namespace
+
+Types MatMul::infer(Inference& in) const {
+  in.require_rank(0, 2);
+  const TensorType& a = in[0];
+  const TensorType& b = in[1];
+  in.require_dtype(1, a.dtype);
+  if (is_storage_only(a.dtype) || size_of(a.dtype) < 4) {
+    throw Unsupported("cannot multiply matrices of {}", a.dtype);
+  }
+  Shape shape(a.shape.begin(), a.shape.end() - 2);
+  if (encoding == Encoding::Plain) {
+    if (b.rank() != 2) in.require_rank(1, a.rank(), a.rank());
+    if (a.dim(-1) != b.dim(-2)) {
+      in.require_equal(a.dim(-1), b.dim(-2), fmt::format("the inner sizes of {} and {}", a, b));
+    }
+    shape = in.broadcast(shape, {b.shape.begin(), b.shape.end() - 2});
+  } else if (encoding == Encoding::Panels) {
+    require_panels(in, 1, columns, a.dim(-1));
+  } else {
+    throw InvalidModel("a matrix product cannot take Winograd weights");
+  }
+  shape.push_back(a.dim(-2));
+  shape.push_back(encoding == Encoding::Plain ? b.dim(-1) : columns);
+  return {infer_epilogue(epilogue, {a.dtype, shape}, in, 2)};
+}
+
+bool Conv::is_depthwise(int64_t channels, int64_t filters) const {
+  return groups > 1 && groups == channels && groups == filters && window.rank() <= 2;
+}
+
+bool Conv::suits_winograd() const {
+  const Ints ones{1, 1};
+  return groups == 1 && window.kernel == Ints{3, 3} && window.strides == ones &&
+         window.dilations == ones;
+}
+
+Types Conv::infer(Inference& in) const {
+  in.require_dtype(0, DType::F32);
+  in.require_dtype(1, DType::F32);
+  in.require_rank(1, 3);
+  const Dim filters = encoding == Encoding::Plain ? in[1].dim(-1) : columns;
+  const Shape shape = window.infer(in[0], filters);
+  const Dim& channels = in[0].dim(-1);
+  if (groups < 1) throw InvalidModel("a convolution cannot have {} groups", groups);
+  const Dim group_filters = floor_div(filters, groups);
+  in.require_equal(group_filters * groups, filters, "the filters in whole groups and in all");
+
+  if (encoding == Encoding::Plain) {
+    in.require_rank(1, window.rank() + 2, window.rank() + 2);
+    for (int64_t axis = 0; axis < window.rank(); ++axis) {
+      in.require_equal(in[1].dim(axis), window.kernel[axis], "the sizes of window and weights");
+    }
+    in.require_equal(channels, in[1].dim(-2) * groups, "the channels of input and weights");
+  } else if (encoding != Encoding::Panels) {
+    if (!suits_winograd()) throw InvalidModel("this window cannot take Winograd weights");
+    require_panels(in, 1, columns, channels * (encoding == Encoding::Winograd2 ? 16 : 36));
+  } else if (in[1].dim(0) == 1 && is_depthwise(groups, columns)) {
+    in.require_equal(channels, groups, "the channels of input and weights");
+    require_panels(in, 1, columns, window.taps());
+  } else {
+    const Dim group_channels = floor_div(channels, groups);
+    in.require_equal(group_channels * groups, channels, "the channels in whole groups and in all");
+    require_panels(in, groups, group_filters, group_channels * window.taps());
+  }
+  return {infer_epilogue(epilogue, {DType::F32, shape}, in, 2)};
+}
+
+Types Attention::infer(Inference& in) const {
+  in.require_count(3, 4);
+  for (int64_t i = 0; i < in.size(); ++i) {
+    in.require_dtype(i, DType::F32);
+    in.require_rank(i, 4, 4);
+  }
+  const TensorType& q = in[0];
+  const TensorType& k = in[1];
+  const TensorType& v = in[2];
+  for (const TensorType* other : {&k, &v}) {
+    in.require_equal(q.dim(0), other->dim(0), "the batches of queries, keys and values");
+  }
+  in.require_equal(k.dim(1), v.dim(1), "the heads of keys and values");
+  in.require_equal(floor_div(q.dim(1), k.dim(1)) * k.dim(1), q.dim(1),
+                   "the query heads in whole groups and in all");
+  in.require_equal(k.dim(2), v.dim(2), "the numbers of keys and values");
+  in.require_equal(q.dim(3), k.dim(3), "the sizes of queries and keys");
+  if (in.size() == 4) {
+    in.require_broadcasts_to(in[3].shape, {q.dim(0), q.dim(1), q.dim(2), k.dim(2)});
+  }
+  return {{DType::F32, {q.dim(0), q.dim(2), q.dim(1), v.dim(3)}}};
+}
+
+}  // namespace ingot
