@@ -4,11 +4,19 @@
 #include <tuple>
 
 #include "graph/ops/control.h"
+#include "graph/ops/indexing.h"
 #include "graph/ops/map.h"
 #include "graph/ops/movement.h"
+#include "graph/ops/numeric.h"
+#include "graph/ops/pad.h"
+#include "graph/ops/pool.h"
 #include "graph/ops/products.h"
+#include "graph/ops/recurrent.h"
 #include "graph/ops/reduce.h"
+#include "graph/ops/resize.h"
 #include "graph/ops/rows.h"
+#include "graph/ops/sampling.h"
+#include "graph/ops/search.h"
 #include "graph/ops/sources.h"
 #include "graph/ops/views.h"
 
@@ -21,16 +29,37 @@ using StructuralOps = std::tuple<
 
 // A back end lowers these to kernels.
 using KernelOps = std::tuple<
+    ArgExtreme,
     Attention,
+    BitCast,
+    Col2Im,
     Conv,
+    CountTrue,
+    Cumulate,
+    Determinant,
     Dims,
+    FindTrue,
+    FlatIndex,
+    Fourier,
     Gather,
+    GatherElements,
+    IntegerMatMul,
     Iota,
     Map,
     MatMul,
+    NonMaxSuppression,
     Normalize,
+    Pad,
+    Pool,
+    Random,
     Reduce,
-    Softmax>;
+    RegionPool,
+    Resize,
+    Sample,
+    Scatter,
+    Softmax,
+    TopK,
+    Unique>;
 // clang-format on
 
 // Calls `visit.operator()<T>()` for the T in the list that has this name. False if there is none.

@@ -1,0 +1,63 @@
+#include "cpu/indices.h"
+#include "cpu/items.h"
+#include "graph/ops/movement.h"
+
+namespace ingot::cpu {
+namespace {
+
+// The data is [outer..., extent, inner...], with at least one inner axis. An item is one index at
+// one outer position.
+template <class T>
+void gather(const Call& call, int64_t axis, Range items) {
+  const TensorRef& x = call.in[0];
+  const Indices indices(call.in[1]);
+  const int64_t extent = x.dim(axis);
+  const int64_t stride = x.stride(axis);
+  const int64_t rows = x.size(axis + 1, x.rank() - 1);
+  const int64_t length = x.dim(-1);
+  const int64_t step = x.stride(-1);
+  for_each_row(items, call.in[1].size(), [&](int64_t outer, Range picks) {
+    const T* from = x.as<T>() + offset_of(outer, x, 0, axis);
+    T* to = call.out[0].as<T>() + (((outer * call.in[1].size()) + picks.begin) * rows * length);
+    if (rows * length == 1) {
+      for (int64_t i = picks.begin; i < picks.end; ++i) {
+        *to++ = from[resolve_index(indices[i], extent) * stride];
+      }
+      return;
+    }
+    for (int64_t i = picks.begin; i < picks.end; ++i) {
+      const T* block = from + (resolve_index(indices[i], extent) * stride);
+      for (int64_t r = 0; r < rows; ++r, to += length) {
+        const T* row = block + offset_of(r, x, axis + 1, x.rank() - 1);
+        if (step == 1) {
+          std::copy_n(row, length, to);
+        } else {
+          for (int64_t j = 0; j < length; ++j) to[j] = row[j * step];
+        }
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void throw_out_of_range(int64_t index, int64_t extent) {
+  throw RunError("index {} is out of range for an axis of size {}", index, extent);
+}
+
+template <>
+void lower(const Gather& op, Lowering& l) {
+  Operand x = l.input(0);
+  const Operand indices = l.dense_input(1);
+  const Dim inner = size_between(x.shape, op.axis + 1, x.rank());
+  const Dim items = size_between(x.shape, 0, op.axis) * element_count(indices.shape);
+  Shape merged(x.shape.begin(), x.shape.begin() + op.axis + 1);
+  merged.push_back(inner);
+  x = x.reshaped(merged).value_or(x);
+  const auto kernel = visit_width(x.dtype, []<class T>() { return &gather<T>; });
+  emit_items(
+      l, {"Gather", {x, indices}, {l.output(0)}}, items, 2 + floor_div(inner, 4),
+      [kernel, op](const Call& call, Range range, std::byte*) { kernel(call, op.axis, range); });
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,125 @@
+#include "cpu/simd/reduce.h"
+
+#include <algorithm>
+
+#include "cpu/combine.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/reduce.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+namespace {
+
+using Kind = Reduce::Kind;
+
+template <Kind kKind, class V>
+HWY_INLINE V merge(V a, V b) {
+  if constexpr (kKind == Kind::Sum) return hn::Add(a, b);
+  if constexpr (kKind == Kind::Product) return hn::Mul(a, b);
+  return kKind == Kind::Min ? minimum(a, b) : maximum(a, b);
+}
+
+template <Kind kKind, class D>
+HWY_INLINE float merge_lanes(D d, hn::Vec<D> v) {
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::GetLane(v);
+  } else {
+    const hn::Half<D> half;
+    return merge_lanes<kKind>(half, merge<kKind>(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+}
+
+template <Kind kKind>
+void reduce_along(const float* x, const Strip& strip, int64_t divisor, float* y) {
+  // Summing in blocks keeps the rounding error of long rows small.
+  constexpr int64_t kBlock = 8192;
+  const Floats d;
+  const Vector none = hn::Set(d, identity<kKind, float>());
+  const int64_t whole = strip.width - (strip.width % (4 * kLanes));
+  for (int64_t row = 0; row < strip.count; ++row, x += strip.x_step, y += strip.y_step) {
+    Vector total = none;
+    int64_t i = 0;
+    while (i < whole) {
+      Vector parts[4] = {none, none, none, none};
+      for (const int64_t end = std::min(whole, i + kBlock); i < end; i += 4 * kLanes) {
+        for (int v = 0; v < 4; ++v) {
+          parts[v] = merge<kKind>(parts[v], hn::LoadU(d, x + i + (v * kLanes)));
+        }
+      }
+      total = merge<kKind>(
+          total, merge<kKind>(merge<kKind>(parts[0], parts[1]), merge<kKind>(parts[2], parts[3])));
+    }
+    for (; i < strip.width; i += kLanes) {
+      total = merge<kKind>(total, hn::LoadNOr(none, d, x + i, strip.width - i));
+    }
+    *y = merge_lanes<kKind>(d, total) / static_cast<float>(divisor);
+  }
+}
+
+// Only a single vector may be partial: `width` is the number of its lanes.
+template <Kind kKind, int kVectors>
+HWY_INLINE void reduce_tile(const float* x, const Taps& taps, int64_t width, int64_t divisor,
+                            float* y) {
+  const Floats d;
+  Vector totals[kVectors];
+  for (Vector& total : totals) total = hn::Set(d, identity<kKind, float>());
+  taps.for_each([&](int64_t tap) HWY_ATTR {
+    for (int v = 0; v < kVectors; ++v) {
+      const float* from = x + tap + (v * kLanes);
+      totals[v] = merge<kKind>(totals[v], load(from, width));
+    }
+  });
+  for (int v = 0; v < kVectors; ++v) {
+    if (kKind == Kind::Sum && divisor != 1) {
+      totals[v] = hn::Div(totals[v], hn::Set(d, static_cast<float>(divisor)));
+    }
+    store(totals[v], y + (v * kLanes), width);
+  }
+}
+
+template <Kind kKind>
+void reduce_across(const float* x, const Taps& shared_taps, const Strip& shared_strip,
+                   int64_t divisor, float* y) {
+  // Copies, since vector stores may alias anything.
+  const Taps taps = shared_taps;
+  const Strip strip = shared_strip;
+  for (int64_t i = 0; i < strip.count; ++i, x += strip.x_step, y += strip.y_step) {
+    int64_t c = 0;
+    for (; c + (4 * kLanes) <= strip.width; c += 4 * kLanes) {
+      reduce_tile<kKind, 4>(x + c, taps, kLanes, divisor, y + c);
+    }
+    for (; c + (2 * kLanes) <= strip.width; c += 2 * kLanes) {
+      reduce_tile<kKind, 2>(x + c, taps, kLanes, divisor, y + c);
+    }
+    for (; c < strip.width; c += kLanes) {
+      reduce_tile<kKind, 1>(x + c, taps, std::min(kLanes, strip.width - c), divisor, y + c);
+    }
+  }
+}
+
+Reducers<float> pick_reducers(Kind kind) {
+  return visit_kind(kind, []<Kind kKind>() {
+    return Reducers<float>{reduce_along<kKind>, reduce_across<kKind>};
+  });
+}
+
+}  // namespace
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu {
+
+HWY_EXPORT(pick_reducers);
+
+Reducers<float> simd_reducers(Reduce::Kind kind) {
+  return HWY_DYNAMIC_POINTER(pick_reducers)(kind);
+}
+
+}  // namespace ingot::cpu
+#endif

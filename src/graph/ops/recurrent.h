@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/op.h"
+
+namespace ingot {
+
+// The recurrence of one direction of an RNN, GRU or LSTM, in F32, with the gates in ONNX's order.
+// Inputs: the part of the gates that comes from the input, biases included [steps, batch, gates *
+//         H]; the recurrent weights of each gate in panels [gates, panels, H, kPanelWidth]; the I32
+//         lengths [batch]; the first state [batch, H]; for Lstm, the first cell [batch, H] and
+//         optional peepholes [3 * H]; for GruResetAfter, the bias inside the reset [H].
+// Gives the states [steps, batch, H], the last state, and for Lstm the last cell. States past a
+// length are zero, and so are the last ones of an empty sequence.
+struct Recurrent {
+  enum class Cell : uint8_t { Plain, Gru, GruResetAfter, Lstm, LstmCoupled };
+
+  struct Activation {
+    enum class Kind : uint8_t {
+      Sigmoid,
+      Tanh,
+      Relu,
+      Affine,
+      LeakyRelu,
+      ThresholdedRelu,
+      ScaledTanh,
+      HardSigmoid,
+      Elu,
+      Softsign,
+      Softplus,
+    };
+    Kind kind = Kind::Tanh;
+    float alpha = 0;
+    float beta = 0;
+
+    auto fields() { return std::tie(kind, alpha, beta); }
+  };
+
+  static constexpr std::string_view kName = "Recurrent";
+  Cell cell = Cell::Plain;
+  bool reverse = false;
+  std::vector<Activation> activations;  // one for Plain, two for a GRU and three for an LSTM
+  float clip = 0;                       // if positive, bounds what the gates' activations take
+
+  auto fields() { return std::tie(cell, reverse, activations, clip); }
+  Types infer(Inference& in) const;
+
+  bool is_lstm() const { return cell >= Cell::Lstm; }
+  int64_t gates() const { return is_lstm() ? 4 : (cell == Cell::Plain ? 1 : 3); }
+};
+constexpr Recurrent::Cell last_value(Recurrent::Cell /*tag*/) {
+  return Recurrent::Cell::LstmCoupled;
+}
+constexpr Recurrent::Activation::Kind last_value(Recurrent::Activation::Kind /*tag*/) {
+  return Recurrent::Activation::Kind::Softplus;
+}
+
+}  // namespace ingot
