@@ -20,6 +20,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 
 find_package(fmt REQUIRED)
 find_package(hwy 1.3 REQUIRED)
+find_package(ONNX 1.22 REQUIRED)
 find_package(Threads REQUIRED)
 
 include(cmake/Layers.cmake)
@@ -30,6 +31,8 @@ ingot_layer(plan USES ingot_graph)
 ingot_layer(cpu USES ingot_plan hwy::hwy)
 ingot_layer(runtime USES ingot_cpu Threads::Threads)
 ingot_layer(compiler USES ingot_runtime)
+ingot_layer(onnx USES ingot_runtime)
+target_link_libraries(ingot_onnx PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
 # Kernels are compiled for AVX-512, AVX2 and the baseline on x86, and for NEON on Arm. Each further
 # target would add build time and size but no speed.

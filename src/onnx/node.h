@@ -11,8 +11,10 @@
 
 namespace ingot::importer {
 
+struct GraphDef;
 struct Item;
 struct NodeDef;
+struct TypeDef;
 class Scope;
 
 inline constexpr Interval kAnySize{0, kUnbounded};
@@ -52,6 +54,7 @@ class OnnxNode {
   DType dtype(int64_t index) const;
   const Shape& shape(int64_t index) const;
   int64_t rank(int64_t index) const { return std::ssize(shape(index)); }
+  void require_rank(int64_t index, int64_t least, int64_t most = kMaxRank) const;
   // A tensor, a sequence or an optional.
   const Item& item(int64_t index) const;
 
@@ -84,6 +87,8 @@ class OnnxNode {
   // Counted from the front, and checked against `rank`.
   int64_t axis(std::string_view name, int64_t rank, std::optional<int64_t> fallback = {}) const;
   const Tensor& tensor(std::string_view name) const;
+  const GraphDef& graph(std::string_view name) const;
+  const TypeDef& type(std::string_view name) const;
   // Lists give the fallback if they are absent.
   Ints integers(std::string_view name, Ints fallback = {}) const;
   std::vector<float> reals(std::string_view name, std::vector<float> fallback = {}) const;

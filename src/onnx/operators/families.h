@@ -10,6 +10,7 @@
 #include <span>
 #include <string_view>
 
+#include "onnx/item.h"
 #include "onnx/node.h"
 
 namespace ingot::importer {
@@ -22,14 +23,34 @@ struct Operator {
   // those that the node does not name.
   Values (*import)(OnnxNode& node);
   std::string_view domain;
+  // In place of `import`, for an operator that may give sequences or optionals.
+  Items (*import_items)(OnnxNode& node) = nullptr;
 };
 using OperatorTable = std::span<const Operator>;
 
 // One line here and one in kFamilies for each file.
+OperatorTable activation_operators();
+OperatorTable control_operators();
 OperatorTable elementwise_operators();
+OperatorTable generator_operators();
+OperatorTable normalization_operators();
+OperatorTable product_operators();
+OperatorTable reduction_operators();
+OperatorTable reshape_operators();
+OperatorTable slicing_operators();
 
+// clang-format off
 inline constexpr std::array kFamilies = {
+    activation_operators,
+    control_operators,
     elementwise_operators,
+    generator_operators,
+    normalization_operators,
+    product_operators,
+    reduction_operators,
+    reshape_operators,
+    slicing_operators,
 };
+// clang-format on
 
 }  // namespace ingot::importer

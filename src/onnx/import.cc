@@ -1,0 +1,272 @@
+#include "onnx/import.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "onnx/proto.h"
+#include "onnx/registry.h"
+#include "onnx/sequence.h"
+#include "onnx/tensor_data.h"
+#include "onnx/translate.h"
+
+namespace ingot {
+namespace importer {
+namespace {
+
+std::vector<Port> ports_of(const ValueDef& value) {
+  const TypeDef& type = value.type;
+  Port whole{.name = value.name,
+             .dtype = type.dtype.value_or(DType::F32),
+             .declared_type = type.text,
+             .has_declared_shape = type.shape.has_value(),
+             .declared_shape = type.shape.value_or(std::vector<DeclaredDim>())};
+  if (!type.is_sequence && !type.is_optional) return {whole};
+  whole.part = Port::Part::Elements;
+  std::vector<Port> ports{
+      whole,
+      {value.name + ":shapes", Port::Part::Shapes, DType::I64, "tensor(int64)", true, {{}, {}}}};
+  if (type.is_optional) {
+    ports.push_back({value.name + ":present", Port::Part::Present, DType::Bool, "tensor(bool)"});
+  }
+  return ports;
+}
+
+void append(std::vector<Port>& ports, std::vector<Port> more) {
+  std::ranges::move(more, std::back_inserter(ports));
+}
+
+// Some exporters write "?" for every dim that they cannot name.
+bool is_name(const std::string& text) { return !text.empty() && text != "?"; }
+
+int64_t typical_size(const std::string& name, int64_t axis, int64_t rank) {
+  if ((axis == 0 && rank > 1) || name.find("batch") != std::string::npos) return 1;
+  return rank >= 4 ? 224 : 128;
+}
+
+// Gives the model's inputs their ports, symbols and values.
+class Inputs {
+ public:
+  Inputs(const GraphDef& graph, const ImportOptions& options, Module& module, Scope& scope)
+      : graph_(&graph), options_(&options), module_(&module), scope_(&scope) {}
+
+  void bind_all() {
+    std::set<std::string> names;
+    std::vector<std::string> unranked;
+    for (const ValueDef& input : graph_->inputs) {
+      if (!names.insert(input.name).second) {
+        throw InvalidModel("two inputs are named {:?}", input.name);
+      }
+      if (!bind(input)) unranked.push_back(input.name);
+    }
+    for (const auto& [name, shape] : options_->shapes) {
+      if (names.contains(name)) continue;
+      throw InvalidArgument("the model has no input {:?}; its inputs are {}", name, fed_names());
+    }
+    for (const auto& [name, range] : options_->dims) {
+      if (dim_names_.contains(name)) continue;
+      throw InvalidArgument("no input has a dim named {:?}; the names are [{}]", name,
+                            fmt::join(dim_names_, ", "));
+    }
+    if (!unranked.empty()) {
+      throw NeedsInputs(fmt::format("the model declares no shape for the input {}", unranked),
+                        unranked, {});
+    }
+  }
+
+ private:
+  std::vector<std::string> fed_names() const {
+    std::vector<std::string> names;
+    for (const Port& port : module_->inputs) names.push_back(port.name);
+    return names;
+  }
+
+  // False if the input's rank is unknown.
+  bool bind(const ValueDef& input) {
+    const std::string& name = input.name;
+    Builder& b = scope_->builder();
+    std::vector<Port> ports = ports_of(input);
+    Port& port = ports[0];
+    const auto initializer = graph_->initializers.find(name);
+    const bool has_default = initializer != graph_->initializers.end();
+    if (has_default) port.dtype = initializer->second.dtype();
+    if (port.declared_shape.size() > kMaxRank) {
+      throw Unsupported("the rank of input {:?} is past the limit of {}", name, kMaxRank);
+    }
+
+    if (port.part != Port::Part::Tensor) {
+      scope_->bind(name, container(input));
+    } else if (options_->values.contains(name)) {
+      port.binding = Port::Binding::Fixed;
+      port.value = options_->values.at(name);
+      if (port.value.dtype() != port.dtype) {
+        throw InvalidArgument("input {:?} must be {}, not {}", name, port.dtype,
+                              port.value.dtype());
+      }
+      b.input(port.value.type());
+      scope_->bind(name, tensor_item(b, b.constant(port.value)));
+    } else if (has_default && !options_->overridable.contains(name)) {
+      scope_->bind(name, tensor_item(b, b.constant(initializer->second)));
+      module_->frozen_inputs.push_back(port);
+      return true;
+    } else {
+      if (has_default) {
+        port.binding = Port::Binding::Default;
+        port.value = initializer->second;
+      }
+      const std::optional<Shape> shape = shape_of(port);
+      if (!shape) return false;
+      // Compiling for each value of a large input would never end.
+      const bool is_small = element_count(*shape).typical() <= kMaxSizeElements;
+      const ValueId value =
+          scope_->region().model_input({port.dtype, *shape}, is_small ? name : "");
+      scope_->bind(name, tensor_item(b, value));
+    }
+    append(module_->inputs, std::move(ports));
+    return true;
+  }
+
+  Item container(const ValueDef& input) {
+    const TypeDef& type = input.type;
+    Builder& b = scope_->builder();
+    const auto size = [&](std::string_view what, int64_t typical) {
+      return module_->symbols.add(fmt::format("{}:{}", input.name, what), {}, typical);
+    };
+    Item item{*type.dtype, {}, Item::Form::Packed, type.is_sequence};
+    item.values = {b.input({*type.dtype, {size("elements", 1024)}}),
+                   b.input({DType::I64, {size("length", 4), size("rank", 2)}})};
+    if (type.is_optional) item.present = b.input({DType::Bool, {}});
+    item.rank = type.shape ? std::ssize(*type.shape) : kMixedRanks;
+    return item;
+  }
+
+  std::optional<Shape> shape_of(const Port& port) {
+    std::vector<DimOption> wanted;
+    const bool is_given = options_->shapes.contains(port.name);
+    if (is_given) {
+      wanted = options_->shapes.at(port.name);
+    } else if (port.has_declared_shape) {
+      for (const DeclaredDim& dim : port.declared_shape) {
+        wanted.push_back(dim.size >= 0 ? DimOption(dim.size) : DimOption(dim.name));
+      }
+    } else if (options_->ranks.contains(port.name)) {
+      wanted.assign(options_->ranks.at(port.name), Interval{});
+    } else if (port.binding == Port::Binding::Default) {
+      wanted.assign(port.value.dims().size(), Interval{});
+    } else {
+      return std::nullopt;
+    }
+    Shape shape;
+    for (const DimOption& option : wanted) {
+      const std::string fallback = fmt::format("{}[{}]", port.name, shape.size());
+      const auto* name = std::get_if<std::string>(&option);
+      const int64_t typical =
+          typical_size(name != nullptr ? *name : "", std::ssize(shape), std::ssize(wanted));
+      if (name != nullptr && is_name(*name)) {
+        shape.push_back(named_dim(*name, is_given, fallback, typical));
+      } else if (const auto* size = std::get_if<int64_t>(&option)) {
+        shape.push_back(new_dim(fallback, {*size, *size}, typical));
+      } else {
+        shape.push_back(
+            new_dim(fallback, name != nullptr ? Interval{} : std::get<Interval>(option), typical));
+      }
+    }
+    return shape;
+  }
+
+  Dim named_dim(const std::string& name, bool is_given, const std::string& fallback,
+                int64_t typical) {
+    dim_names_.insert(name);
+    const Interval range = options_->dims.contains(name) ? options_->dims.at(name) : Interval{};
+    if (!is_given && !options_->share_dim_names) return new_dim(fallback, range, typical);
+    const auto found = shared_.find(name);
+    if (found == shared_.end()) {
+      return (shared_[name] = {new_dim(name, range, typical), is_given}).dim;
+    }
+    if (!found->second.dim.is_constant() && !(is_given && found->second.is_given)) {
+      module_->shares_dim_names = true;
+    }
+    return found->second.dim;
+  }
+
+  Dim new_dim(const std::string& name, Interval range, int64_t typical) {
+    if (range.lo < 0) throw InvalidArgument("the size of {} cannot be {}", name, range.lo);
+    return range.lo == range.hi ? range.lo : module_->symbols.add(name, range, typical);
+  }
+
+  struct Shared {
+    Dim dim;
+    bool is_given = false;  // by the options, and so no assumption
+  };
+
+  const GraphDef* graph_;
+  const ImportOptions* options_;
+  Module* module_;
+  Scope* scope_;
+  std::set<std::string> dim_names_;
+  std::map<std::string, Shared> shared_;
+};
+
+// Adds the ports of one output, and gives its values.
+Values export_output(ValueDef output, Item item, Region& region, std::vector<Port>& ports) {
+  Builder& b = region.builder();
+  TypeDef& type = output.type;
+  // An operator on halves may give some results in F32.
+  if (is_half(item.dtype) && type.dtype == DType::F32) item.dtype = DType::F32;
+  if (type.dtype != item.dtype || type.is_sequence != item.is_sequence) {
+    type.is_optional = item.present.has_value();
+    type.is_sequence = item.is_sequence;
+    type.dtype = item.dtype;
+    type.text = fmt::format("tensor({})", onnx_type_name(onnx_number(item.dtype)));
+    if (type.is_sequence) type.text = fmt::format("seq({})", type.text);
+    if (type.is_optional) type.text = fmt::format("optional({})", type.text);
+  }
+  append(ports, ports_of(output));
+  if (!type.is_sequence && !type.is_optional) {
+    return {b.cast(tensor_at(region, item, 0).values[0], item.dtype)};
+  }
+  Values values = packed(b, item).values;
+  if (type.is_optional) values.push_back(item.present.value_or(b.scalar(DType::Bool, 1)));
+  return values;
+}
+
+}  // namespace
+}  // namespace importer
+
+Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
+  using namespace importer;
+  constexpr int64_t kMostAddedNodes = 1 << 19;
+  const ModelDef model = read_model(source);
+  require_supported(model);
+
+  Module module{.metadata = model.metadata};
+  Session session{&model, kMostAddedNodes + std::ssize(model.graph.nodes)};
+  Region region(module.symbols);
+  Scope scope(session, region);
+  Inputs(model.graph, options, module, scope).bind_all();
+  const Items results = import_graph(model.graph, scope);
+
+  Values outputs;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const ValueDef& output = model.graph.outputs[i];
+    region.builder().set_source(fmt::format("output {:?}", output.name));
+    std::ranges::copy(export_output(output, results[i], region, module.outputs),
+                      std::back_inserter(outputs));
+  }
+  module.graph = region.finish(outputs);
+  return module;
+}
+
+Module import_onnx_ports(const OnnxSource& source) {
+  using namespace importer;
+  const ModelDef model = read_model(source);
+  Module module{.metadata = model.metadata};
+  for (const ValueDef& input : model.graph.inputs) {
+    const bool is_frozen = model.graph.initializers.contains(input.name);
+    append(is_frozen ? module.frozen_inputs : module.inputs, ports_of(input));
+  }
+  for (const ValueDef& output : model.graph.outputs) append(module.outputs, ports_of(output));
+  return module;
+}
+
+}  // namespace ingot

@@ -1,0 +1,135 @@
+#include "onnx/region.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/ops/movement.h"
+#include "graph/ops/sources.h"
+#include "graph/ops/views.h"
+#include "onnx/item.h"
+#include "runtime/evaluate.h"
+
+namespace ingot::importer {
+
+Region::Region(SymbolTable& symbols, Region* outer)
+    : builder_(graph_, evaluate_op), symbols_(&symbols), outer_(outer) {}
+
+ValueId Region::model_input(TensorType type, const std::string& name) {
+  const ValueId value = builder_.input(std::move(type));
+  if (!name.empty()) input_names_[value] = name;
+  return value;
+}
+
+std::optional<std::vector<std::string>> Region::deciding_inputs(ValueId value) const {
+  std::vector<std::string> names;
+  std::set<ValueId> seen;
+  for (Values open{value}; !open.empty();) {
+    const ValueId next = open.back();
+    open.pop_back();
+    if (!seen.insert(next).second) continue;
+    if (const Node* node = graph_.producer(next)) {
+      if (node->op.varies()) return std::nullopt;
+      open.insert(open.end(), node->inputs.begin(), node->inputs.end());
+    } else if (input_names_.contains(next)) {
+      names.push_back(input_names_.at(next));
+    } else {
+      const auto outer =
+          outer_of_.contains(next) ? outer_->deciding_inputs(outer_of_.at(next)) : std::nullopt;
+      if (!outer) return std::nullopt;
+      names.insert(names.end(), outer->begin(), outer->end());
+    }
+  }
+  return names;
+}
+
+ValueId Region::capture(ValueId value, const Region& owner) {
+  if (&owner == this) return value;
+  value = outer_->capture(value, owner);
+  if (const auto found = inner_of_.find(value); found != inner_of_.end()) return found->second;
+  const Graph& outer = outer_->graph_;
+  // What is known outside stays known inside.
+  if (outer.constant(value) != nullptr || outer.made_by<Dims>(value) != nullptr) {
+    return inner_of_[value] = builder_.add(outer.producer(value)->op, {});
+  }
+  const ValueId input = builder_.input(outer.type(value));
+  outer_of_[input] = value;
+  return inner_of_[value] = input;
+}
+
+Values Region::captures() const {
+  Values values;
+  for (const auto& [input, outer] : outer_of_) values.push_back(outer);
+  return values;
+}
+
+ValueId Region::widened(ValueId value) {
+  if (!is_half(builder_.dtype(value))) return value;
+  const auto found = widened_.find(value);
+  if (found != widened_.end()) return found->second;
+  return widened_[value] = builder_.cast(value, DType::F32);
+}
+
+Shape Region::sizes(ValueId value, Interval range) {
+  if (std::optional<Shape> known = builder_.known_elements(value)) return *known;
+  while (graph_.made_by<Reshape>(value) != nullptr &&
+         is_constant(builder_.shape(graph_.producer(value)->inputs[0]))) {
+    value = graph_.producer(value)->inputs[0];
+  }
+  const std::tuple key(value, range.lo, range.hi);
+  if (const auto found = sizes_.find(key); found != sizes_.end()) return found->second;
+  const auto* concat = graph_.made_by<Concat>(value);
+  if (concat == nullptr || concat->axis != 0 ||
+      element_count(builder_.shape(value)).value() > kMaxSizeElements) {
+    return sizes_[key] = builder_.elements(value, *symbols_, range);
+  }
+  Shape joined;
+  for (const ValueId part : graph_.producer(value)->inputs) {
+    std::ranges::move(sizes(part, range), std::back_inserter(joined));
+  }
+  return sizes_[key] = joined;
+}
+
+std::optional<bool> Region::truth_of(ValueId condition) const {
+  const std::optional<Shape> flag = builder_.known_elements(condition);
+  if (!flag) return std::nullopt;
+  if (flag->at(0).is_constant()) return flag->at(0) != 0;
+  for (const Region* region = this; region != nullptr; region = region->outer_) {
+    for (const auto& [decided, value] : region->decided_) {
+      if (flag->at(0) == decided) return value;
+      if (flag->at(0) == 1 - decided) return !value;
+    }
+  }
+  return std::nullopt;
+}
+
+bool Region::decide(ValueId condition) {
+  if (const std::optional<bool> truth = truth_of(condition)) return *truth;
+  if (next_decision_ == decisions_.size()) throw Undecided(condition);
+  const bool value = decisions_[next_decision_++];
+  if (const auto flag = builder_.known_elements(condition))
+    decided_.emplace_back(flag->at(0), value);
+  return value;
+}
+
+void Region::replay(std::vector<bool> decisions) {
+  decisions_ = std::move(decisions);
+  next_decision_ = 0;
+  decided_.clear();
+}
+
+Graph Region::finish(Values outputs, const Values& captured) {
+  std::erase_if(graph_.inputs, [&](ValueId input) { return outer_of_.contains(input); });
+  Values inputs = graph_.inputs;
+  for (const ValueId value : captured) inputs.push_back(capture(value, *outer_));
+  graph_.inputs = std::move(inputs);
+  builder_.set_source("");
+  if (!outputs.empty()) {
+    for (const Condition& condition : conditions_) {
+      outputs[0] = builder_.add(Require{condition}, {outputs[0]});
+    }
+  }
+  graph_.outputs = std::move(outputs);
+  return pruned(graph_);
+}
+
+}  // namespace ingot::importer

@@ -1,0 +1,76 @@
+// One IR graph while it is being built: the model's own, or a subgraph.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "graph/builder.h"
+
+namespace ingot::importer {
+
+// Asks that the region be imported once for each value of the condition.
+struct Undecided : std::exception {
+  explicit Undecided(ValueId open) : condition(open) {}
+  ValueId condition;
+};
+
+class Region {
+ public:
+  explicit Region(SymbolTable& symbols, Region* outer = nullptr);
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+
+  Builder& builder() { return builder_; }
+  SymbolTable& symbols() const { return *symbols_; }
+
+  // Adds an input of the model, for whose value it could be compiled unless `name` is empty.
+  ValueId model_input(TensorType type, const std::string& name);
+  // The inputs of the model from whose values alone this one follows, if there are such.
+  std::optional<std::vector<std::string>> deciding_inputs(ValueId value) const;
+
+  // This region's view of a value of `owner`, which is this region or one around it.
+  ValueId capture(ValueId value, const Region& owner);
+  // The values of the region around this one that it reads.
+  Values captures() const;
+
+  // A half as F32; anything else as it is.
+  ValueId widened(ValueId value);
+  // As Builder::elements, but one value gives the same symbols each time, and the parts of a joined
+  // tensor that are known stay so.
+  Shape sizes(ValueId value, Interval range);
+
+  // The value of a Bool with one element, if it is constant or follows from a decision.
+  std::optional<bool> truth_of(ValueId condition) const;
+  // Makes every run of this region check the condition.
+  void require(Condition condition) { conditions_.push_back(std::move(condition)); }
+  // The value of a condition on which a rank depends: the next of those given to `replay`. Throws
+  // Undecided once they are used up.
+  bool decide(ValueId condition);
+  void replay(std::vector<bool> decisions);
+
+  // `captured` are the values of the outer region that follow the graph's own inputs.
+  Graph finish(Values outputs, const Values& captured = {});
+
+ private:
+  Graph graph_;
+  Builder builder_;
+  SymbolTable* symbols_;
+  Region* outer_;
+  std::map<ValueId, std::string> input_names_;
+  std::map<ValueId, ValueId> inner_of_;  // by outer value, constants included
+  std::map<ValueId, ValueId> outer_of_;  // by the input that captures it
+  std::map<ValueId, ValueId> widened_;
+  std::map<std::tuple<ValueId, int64_t, int64_t>, Shape> sizes_;
+  std::vector<std::pair<Dim, bool>> decided_;
+  std::vector<Condition> conditions_;
+  std::vector<bool> decisions_;
+  size_t next_decision_ = 0;
+};
+
+}  // namespace ingot::importer

@@ -1,0 +1,115 @@
+#include "onnx/registry.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+
+#include "onnx/proto.h"
+
+namespace ingot::importer {
+namespace {
+
+constexpr int64_t kOldestOpset = 6;
+
+// Domain and name.
+using Key = std::pair<std::string_view, std::string_view>;
+
+const std::map<Key, const Operator*>& operators() {
+  static const auto all = [] {
+    std::map<Key, const Operator*> by_name;
+    for (const auto& family : kFamilies) {
+      for (const Operator& op : family()) by_name[{op.domain, op.name}] = &op;
+    }
+    return by_name;
+  }();
+  return all;
+}
+
+const std::string& name_of(const NodeDef& node) {
+  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+}
+
+// For each operator that is lacking, its nodes.
+std::map<std::string, std::vector<const NodeDef*>> lacking_operators(const ModelDef& model) {
+  std::map<std::string, std::vector<const NodeDef*>> lacking;
+  std::vector<const GraphDef*> graphs{&model.graph};
+  std::set<const FunctionDef*> called;
+  for (size_t next = 0; next < graphs.size(); ++next) {
+    for (const NodeDef& node : graphs[next]->nodes) {
+      for (const AttributeDef& attribute : node.attributes) {
+        const auto* graph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute.value);
+        if (graph != nullptr) graphs.push_back(graph->get());
+      }
+      const auto opset = model.opsets.find(node.domain);
+      if (const FunctionDef* function = find_function(model, node)) {
+        if (called.insert(function).second) graphs.push_back(&function->body);
+      } else if (find_operator(node) == nullptr &&
+                 !has_standard_body(node,
+                                    opset != model.opsets.end() ? opset->second : kUnbounded)) {
+        lacking[qualified_name(node.domain, node.op_type)].push_back(&node);
+      }
+    }
+  }
+  return lacking;
+}
+
+}  // namespace
+
+const Operator* find_operator(const NodeDef& node) {
+  const auto found = operators().find({node.domain, node.op_type});
+  return found != operators().end() ? found->second : nullptr;
+}
+
+const FunctionDef* find_function(const ModelDef& model, const NodeDef& node) {
+  const auto found = model.functions.find(qualified_name(node.domain, node.op_type, node.overload));
+  return found != model.functions.end() ? &found->second : nullptr;
+}
+
+std::string describe(const NodeDef& node) {
+  return fmt::format("node {:?} ({})", name_of(node), node.op_type);
+}
+
+void require_supported(const ModelDef& model) {
+  std::vector<std::string> lacks;
+  const auto opset = model.opsets.find("");
+  if (opset != model.opsets.end() &&
+      (opset->second < kOldestOpset || opset->second > newest_opset())) {
+    lacks.push_back(fmt::format("opset {} (Ingot reads {} to {})", opset->second, kOldestOpset,
+                                newest_opset()));
+  }
+  for (const auto& [name, nodes] : lacking_operators(model)) {
+    const std::string others =
+        nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "";
+    lacks.push_back(fmt::format("the operator {} (node {:?}{})", name, name_of(*nodes[0]), others));
+  }
+  for (const std::string& type : model.unsupported_types) {
+    lacks.push_back(fmt::format("constants of type {}", type));
+  }
+  for (const ValueDef& input : model.graph.inputs) {
+    if (input.type.dtype || model.graph.initializers.contains(input.name)) continue;
+    lacks.push_back(fmt::format("the type {} (input {:?})", input.type.text, input.name));
+  }
+  if (!lacks.empty()) {
+    throw Unsupported("the model needs what Ingot does not support: {}", fmt::join(lacks, "; "));
+  }
+}
+
+}  // namespace ingot::importer
+
+namespace ingot {
+
+std::vector<OperatorSupport> onnx_operators() {
+  std::vector<OperatorSupport> all = importer::standard_operators();
+  std::erase_if(all, [](const OperatorSupport& op) {
+    return importer::operators().contains({op.domain, op.name});
+  });
+  for (const auto& [key, op] : importer::operators()) {
+    all.push_back({std::string(op->domain), std::string(op->name), OperatorSupport::Level::Native});
+  }
+  std::ranges::sort(all, {},
+                    [](const OperatorSupport& op) { return std::tie(op.domain, op.name); });
+  return all;
+}
+
+}  // namespace ingot

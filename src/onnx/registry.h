@@ -1,0 +1,22 @@
+// Which operators the importer knows.
+#pragma once
+
+#include <string>
+
+#include "onnx/model_def.h"
+#include "onnx/operators/families.h"
+
+namespace ingot::importer {
+
+// Null if the operator has no import function.
+const Operator* find_operator(const NodeDef& node);
+// Null unless the node calls one of the model's own functions.
+const FunctionDef* find_function(const ModelDef& model, const NodeDef& node);
+
+// Such as: node "head/proj" (MatMul)
+std::string describe(const NodeDef& node);
+
+// Throws one Unsupported that lists all that the model needs and Ingot lacks.
+void require_supported(const ModelDef& model);
+
+}  // namespace ingot::importer

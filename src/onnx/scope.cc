@@ -1,0 +1,54 @@
+#include "onnx/scope.h"
+
+namespace ingot::importer {
+
+Scope::Scope(Session& session, Region& region) : session_(&session), region_(&region) {}
+
+Scope::Scope(const Scope& outer, Region& region) : Scope(outer, region, &outer, outer.call_) {}
+
+Scope::Scope(const Scope& caller, const Call& call)
+    : Scope(caller, *caller.region_, nullptr, &call) {}
+
+Scope::Scope(const Scope& from, Region& region, const Scope* outer, const Call* call)
+    : session_(from.session_),
+      region_(&region),
+      outer_(outer),
+      call_(call),
+      depth_(from.depth_ + 1) {
+  constexpr int kMaxDepth = 128;
+  if (depth_ > kMaxDepth) {
+    throw Unsupported("functions and subgraphs nest past the limit of {} scopes", kMaxDepth);
+  }
+}
+
+int64_t Scope::opset(const std::string& domain) const {
+  if (call_ != nullptr && call_->function->opsets.contains(domain)) {
+    return call_->function->opsets.at(domain);
+  }
+  const Opsets& opsets = session_->model->opsets;
+  if (opsets.contains(domain)) return opsets.at(domain);
+  if (domain.empty()) throw InvalidModel("the model does not say which opset it uses");
+  return 1;
+}
+
+const Scope& Scope::owner_of(const std::string& name) const {
+  for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+    if (scope->items_.contains(name)) return *scope;
+  }
+  throw InvalidModel("nothing makes the value {:?}", name);
+}
+
+bool Scope::has(const std::string& name) const {
+  return !name.empty() && owner_of(name).items_.at(name).has_value();
+}
+
+const Item& Scope::operator[](const std::string& name) {
+  const Scope& owner = owner_of(name);
+  const std::optional<Item>& item = owner.items_.at(name);
+  if (!item) throw InvalidModel("the caller left out the input {:?}", name);
+  if (owner.region_ == region_) return *item;
+  const auto capture = [&](ValueId value) { return region_->capture(value, *owner.region_); };
+  return *(items_[name] = item->mapped(capture));
+}
+
+}  // namespace ingot::importer

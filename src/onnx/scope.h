@@ -1,0 +1,62 @@
+// The names that the nodes of one ONNX graph or function body can see.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "onnx/item.h"
+#include "onnx/model_def.h"
+#include "onnx/region.h"
+
+namespace ingot::importer {
+
+// What all the scopes of one import share.
+struct Session {
+  const ModelDef* model = nullptr;
+  int64_t nodes_left = 0;  // bounds the work that nested functions, loops and branches multiply
+};
+
+// One expansion of a function.
+struct Call {
+  const NodeDef* node = nullptr;
+  const FunctionDef* function = nullptr;
+};
+
+class Scope {
+ public:
+  Scope(Session& session, Region& region);
+  // For a subgraph, which sees the names of `outer`. The region is that of `outer` or lies in it.
+  Scope(const Scope& outer, Region& region);
+  // For a function's body, which sees no names of its caller.
+  Scope(const Scope& caller, const Call& call);
+
+  Session& session() const { return *session_; }
+  Region& region() const { return *region_; }
+  Builder& builder() const { return region_->builder(); }
+  // Null outside a function.
+  const Call* call() const { return call_; }
+  int64_t opset(const std::string& domain) const;
+
+  // False for the empty name, and for an input that a function's caller left out.
+  bool has(const std::string& name) const;
+  // As values of this scope's region.
+  const Item& operator[](const std::string& name);
+  void bind(const std::string& name, Item item) { items_[name] = std::move(item); }
+  void bind_nothing(const std::string& name) { items_[name].reset(); }
+
+ private:
+  Scope(const Scope& from, Region& region, const Scope* outer, const Call* call);
+  // The innermost that binds the name.
+  const Scope& owner_of(const std::string& name) const;
+
+  Session* session_;
+  Region* region_;
+  const Scope* outer_ = nullptr;
+  const Call* call_ = nullptr;
+  int depth_ = 0;
+  std::unordered_map<std::string, std::optional<Item>> items_;
+};
+
+}  // namespace ingot::importer

@@ -1,0 +1,22 @@
+// Operations on items that hold any number of tensors.
+#pragma once
+
+#include "onnx/item.h"
+#include "onnx/region.h"
+
+namespace ingot::importer {
+
+// The rank of a packed item that holds the tensors of two others.
+int64_t common_rank(int64_t a, int64_t b);
+
+// The same item in the packed form.
+Item packed(Builder& b, const Item& item);
+
+Dim length_of(const Builder& b, const Item& sequence);
+// Positions count from the front. One out of range fails the import or the run.
+Item tensor_at(Region& region, const Item& sequence, const Dim& position);
+// The sequence with `inserted` in place of the `erased` tensors from `position` on.
+Item spliced(Region& region, const Item& sequence, const Dim& position, int64_t erased,
+             const Values& inserted);
+
+}  // namespace ingot::importer

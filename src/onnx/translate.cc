@@ -1,0 +1,175 @@
+#include "onnx/translate.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "onnx/control_flow.h"
+#include "onnx/proto.h"
+#include "onnx/registry.h"
+
+namespace ingot::importer {
+namespace {
+
+// The node with its caller's attributes in place of the references to them.
+NodeDef with_arguments(NodeDef node, const Call& call) {
+  std::vector<AttributeDef> attributes;
+  for (AttributeDef& attribute : node.attributes) {
+    if (attribute.reference.empty()) {
+      attributes.push_back(std::move(attribute));
+      continue;
+    }
+    const AttributeDef* given = find_attribute(call.node->attributes, attribute.reference);
+    if (given == nullptr) given = find_attribute(call.function->defaults, attribute.reference);
+    if (given != nullptr) attributes.emplace_back(*given).name = attribute.name;
+  }
+  node.attributes = std::move(attributes);
+  return node;
+}
+
+void import_nodes(const GraphDef& graph, Scope& scope);
+
+Items call_function(const FunctionDef& function, const OnnxNode& node) {
+  const Call call{&node.def(), &function};
+  Scope body(node.scope(), call);
+  for (int64_t i = 0; i < std::ssize(function.body.inputs); ++i) {
+    const std::string& name = function.body.inputs[i].name;
+    node.has_input(i) ? body.bind(name, node.item(i)) : body.bind_nothing(name);
+  }
+  import_nodes(function.body, body);
+  Items results(std::min(node.def().outputs.size(), function.body.outputs.size()));
+  for (int64_t i = 0; i < std::ssize(results); ++i) {
+    if (node.has_output(i)) results[i] = body[function.body.outputs[i].name];
+  }
+  return results;
+}
+
+Items call_standard_body(const OnnxNode& node) {
+  NodeDef def = node.def();
+  std::vector<TypeDef> types(node.input_count());
+  for (int64_t i = 0; i < node.input_count(); ++i) {
+    if (!node.has_input(i)) {
+      def.inputs[i].clear();
+      continue;
+    }
+    types[i] = {.dtype = node.dtype(i), .is_sequence = node.item(i).is_sequence};
+    if (node.item(i).form != Item::Form::Tensor) continue;
+    types[i].shape.emplace();
+    for (const Dim& dim : node.shape(i)) types[i].shape->push_back({dim.known().value_or(-1)});
+  }
+  const auto function = standard_body(def, node.opset(), types, node.scope().session().model->path);
+  if (!function)
+    throw Unsupported("the operator has no definition for these inputs and attributes");
+  return call_function(*function, node);
+}
+
+// What an F32 result stands for: the dtype of the first input that is a float of 16 bits or more.
+DType nominal_float(const OnnxNode& node) {
+  for (int64_t i = 0; i < node.input_count() && !node.has_exact_results(); ++i) {
+    if (!node.has_input(i) || !is_float(node.dtype(i)) || size_of(node.dtype(i)) == 1) continue;
+    return is_half(node.dtype(i)) ? node.dtype(i) : DType::F32;
+  }
+  return DType::F32;
+}
+
+Items results_of(OnnxNode& node) {
+  if (const FunctionDef* function = find_function(*node.scope().session().model, node.def())) {
+    return call_function(*function, node);
+  }
+  const Operator* op = find_operator(node.def());
+  if (op == nullptr) return call_standard_body(node);
+  if (op->import_items != nullptr) return op->import_items(node);
+  Items results;
+  for (const ValueId value : op->import(node)) {
+    Item& item = results.emplace_back(tensor_item(node.builder(), value));
+    if (item.dtype == DType::F32) item.dtype = nominal_float(node);
+  }
+  return results;
+}
+
+void import_node(const NodeDef& def, Scope& scope) {
+  if (--scope.session().nodes_left < 0) {
+    throw Unsupported("the model's functions, loops and branches expand to too many nodes");
+  }
+  OnnxNode node(def, scope);
+  Items results = results_of(node);
+  for (int64_t i = 0; i < node.output_count(); ++i) {
+    if (!node.has_output(i)) continue;
+    if (i >= std::ssize(results)) throw Unsupported("output {} is not supported", i);
+    scope.bind(def.outputs[i], std::move(results[i]));
+  }
+}
+
+void import_nodes(const GraphDef& graph, Scope& scope) {
+  for (const NodeDef& def : graph.nodes) {
+    const std::string source = describe(def);
+    // The steps of a function's body are known by the node that calls it, if they have no name.
+    if (scope.call() == nullptr || !def.name.empty()) scope.builder().set_source(source);
+    with_context(source, [&] {
+      scope.call() != nullptr ? import_node(with_arguments(def, *scope.call()), scope)
+                              : import_node(def, scope);
+    });
+  }
+}
+
+// Picks the side of a condition to compile for, when even the ranks of the outputs depend on it.
+bool likelier_side(const GraphDef& graph, Region& region, ValueId condition,
+                   const std::array<Ints, 2>& ranks) {
+  const std::optional<Shape> flag = region.builder().known_elements(condition);
+  if (const auto names = region.deciding_inputs(condition); !flag && names && !names->empty()) {
+    throw NeedsInputs(fmt::format("compiling needs the value of the input {}", *names), {}, *names);
+  }
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const auto& declared = graph.outputs[i].type.shape;
+    if (declared && ranks[0][i] != ranks[1][i]) return ranks[1][i] == std::ssize(*declared);
+  }
+  if (!flag) throw Unsupported("the rank of an output depends on data");
+  return flag->at(0).typical() != 0;
+}
+
+Items explore(const GraphDef& graph, Scope& scope, const std::vector<bool>& decisions) {
+  constexpr size_t kMaxDecisions = 8;
+  scope.region().replay(decisions);
+  ValueId condition{};
+  try {
+    return inline_graph(graph, scope);
+  } catch (const Undecided& undecided) {
+    condition = undecided.condition;
+  }
+  scope.region().replay({});
+  if (decisions.size() == kMaxDecisions) {
+    throw Unsupported("ranks depend on more than {} conditions: fix the inputs' shapes",
+                      kMaxDecisions);
+  }
+  const auto branch = [&](Scope& inner, bool side, bool /*is_inlined*/) {
+    std::vector<bool> further = decisions;
+    further.push_back(side);
+    return explore(graph, inner, further);
+  };
+  return choose(scope, condition, branch, [&](const std::array<Ints, 2>& ranks) {
+    const bool side = likelier_side(graph, scope.region(), condition, ranks);
+    require_side(scope.region(), condition, side,
+                 "these inputs would change an output's rank, so compile for their shapes");
+    return side;
+  });
+}
+
+}  // namespace
+
+Items inline_graph(const GraphDef& graph, const Scope& scope) {
+  Scope names(scope, scope.region());
+  std::set<std::string_view> inputs;
+  for (const ValueDef& input : graph.inputs) inputs.insert(input.name);
+  for (const auto& [name, tensor] : graph.initializers) {
+    if (inputs.contains(name)) continue;
+    names.bind(name, tensor_item(scope.builder(), scope.builder().constant(tensor)));
+  }
+  import_nodes(graph, names);
+  Items outputs;
+  for (const ValueDef& output : graph.outputs) outputs.push_back(names[output.name]);
+  return outputs;
+}
+
+Items import_graph(const GraphDef& graph, Scope& scope) { return explore(graph, scope, {}); }
+
+}  // namespace ingot::importer
