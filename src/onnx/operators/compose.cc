@@ -29,6 +29,19 @@ ValueId concat(Builder& b, Values parts, int64_t axis) {
   return b.add(Concat{axis}, std::move(parts));
 }
 
+Values split_into(Builder& b, ValueId x, int64_t axis, const Shape& sizes) {
+  Dim total;
+  for (const Dim& size : sizes) total = total + size;
+  x = split_axis(b, x, axis, {total});
+  Values parts;
+  Dim start;
+  for (const Dim& size : sizes) {
+    parts.push_back(b.slice(x, axis, start, size));
+    start = start + size;
+  }
+  return parts;
+}
+
 ValueId gather(Builder& b, ValueId x, ValueId indices, int64_t axis) {
   return b.add(Gather{axis}, {x, indices});
 }

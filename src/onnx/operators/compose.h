@@ -47,6 +47,8 @@ ValueId filled(Builder& b, DType dtype, double value, Shape shape);
 
 // Leaves out parts that are known to be empty.
 ValueId concat(Builder& b, Values parts, int64_t axis);
+// The sizes must add up to that of the axis.
+Values split_into(Builder& b, ValueId x, int64_t axis, const Shape& sizes);
 ValueId gather(Builder& b, ValueId x, ValueId indices, int64_t axis = 0);
 // Inserts axes of size 1 before `axis`.
 ValueId unsqueeze(Builder& b, ValueId x, int64_t axis, int64_t count = 1);

@@ -30,25 +30,33 @@ using OperatorTable = std::span<const Operator>;
 
 // One line here and one in kFamilies for each file.
 OperatorTable activation_operators();
+OperatorTable attention_operators();
 OperatorTable control_operators();
+OperatorTable einsum_operators();
 OperatorTable elementwise_operators();
 OperatorTable generator_operators();
 OperatorTable normalization_operators();
 OperatorTable product_operators();
+OperatorTable quantize_operators();
 OperatorTable reduction_operators();
 OperatorTable reshape_operators();
+OperatorTable sequence_operators();
 OperatorTable slicing_operators();
 
 // clang-format off
 inline constexpr std::array kFamilies = {
     activation_operators,
+    attention_operators,
     control_operators,
+    einsum_operators,
     elementwise_operators,
     generator_operators,
     normalization_operators,
     product_operators,
+    quantize_operators,
     reduction_operators,
     reshape_operators,
+    sequence_operators,
     slicing_operators,
 };
 // clang-format on

@@ -68,24 +68,12 @@ Shape split_sizes(const OnnxNode& node, const Dim& total) {
 }
 
 Values split(OnnxNode& node) {
-  Builder& b = node.builder();
   const int64_t axis = node.axis("axis", node.rank(0), 0);
-  Shape whole = node.shape(0);
-  const Shape sizes = split_sizes(node, whole[axis]);
+  const Shape sizes = split_sizes(node, node.shape(0)[axis]);
   if (std::ssize(sizes) != node.output_count()) {
     throw InvalidModel("{} sizes do not fit {} outputs", sizes.size(), node.output_count());
   }
-  whole[axis] = 0;
-  for (const Dim& size : sizes) whole[axis] = whole[axis] + size;
-  // The reshape checks that the parts add up.
-  const ValueId x = b.reshape(node.moved_input(0), whole);
-  Values parts;
-  Dim start;
-  for (const Dim& size : sizes) {
-    parts.push_back(b.slice(x, axis, start, size));
-    start = start + size;
-  }
-  return parts;
+  return split_into(node.builder(), node.moved_input(0), axis, sizes);
 }
 
 Values concat_inputs(OnnxNode& node) {

@@ -1,0 +1,132 @@
+// Between real numbers and their quantised forms.
+#include <algorithm>
+#include <functional>
+
+#include "onnx/operators/compose.h"
+#include "onnx/operators/families.h"
+#include "runtime/evaluate.h"
+
+namespace ingot::importer {
+namespace {
+
+// Where the inputs are all constant, this keeps only the result, and not each step on the way to it
+// until the import ends. That is most of the memory that a model of quantised weights would take.
+ValueId precomputed(Builder& b, const Values& inputs,
+                    const std::function<ValueId(Builder&, const Values&)>& compute) {
+  Graph steps;
+  Builder folder(steps, evaluate_op);
+  Values constants;
+  for (const ValueId input : inputs) {
+    const Tensor* tensor = b.graph().constant(input);
+    if (tensor == nullptr) return compute(b, inputs);
+    constants.push_back(folder.constant(*tensor));
+  }
+  const Tensor* result = steps.constant(compute(folder, constants));
+  return result != nullptr ? b.constant(*result) : compute(b, inputs);
+}
+
+// A scale or a zero point as F32, in a shape that broadcasts to the first input.
+Term spread(const OnnxNode& node, Builder& b, ValueId parameter) {
+  const ValueId value = b.cast(parameter, DType::F32);
+  const int64_t block = node.integer("block_size", 0);
+  if (element_count(b.shape(value)) == 1) return {b, b.reshape(value, {})};
+  const int64_t axis = node.axis("axis", node.rank(0), 1);
+  if (block <= 0) {
+    const ValueId vector = b.reshape(value, {node.shape(0)[axis]});
+    return {b, unsqueeze(b, vector, 1, node.rank(0) - 1 - axis)};
+  }
+  return {b, gather(b, value, iota(b, node.shape(0)[axis]) / size_term(b, block), axis)};
+}
+
+Values quantize(OnnxNode& node) {
+  Builder& b = node.builder();
+  const DType to = node.has_input(2) ? node.dtype(2) : node.element_type("output_dtype", DType::U8);
+  Term y = Term(b, node.input(0)).cast(DType::F32) / spread(node, b, node.input(1));
+  const DType precision = node.element_type("precision", node.dtype(1));
+  if (is_half(precision)) y = y.cast(precision).cast(DType::F32);
+  if (is_integer(to)) y = y(Fn::Round);
+  if (node.has_input(2)) y = y + spread(node, b, node.input(2));
+  return {
+      b.cast(y, to, is_float(to) && node.flag("saturate", true) ? Fn::CastSaturating : Fn::Cast)};
+}
+
+Items dequantize(OnnxNode& node) {
+  Values inputs{node.input(0), node.input(1)};
+  if (node.has_input(2)) inputs.push_back(node.input(2));
+  const ValueId y = precomputed(node.builder(), inputs, [&](Builder& b, const Values& in) {
+    Term x = Term(b, in[0]).cast(DType::F32);
+    if (in.size() == 3) x = x - spread(node, b, in[2]);
+    return x * spread(node, b, in[1]);
+  });
+  const DType to = node.element_type("output_dtype", node.dtype(1));
+  return {{is_half(to) ? to : DType::F32, {y}}};
+}
+
+Values dynamic_quantize(OnnxNode& node) {
+  Builder& b = node.builder();
+  const Term x(b, node.input(0));
+  const auto extreme = [&](Reduce::Kind kind, Fn fn) {
+    return Term(b, b.reshape(reduce(b, kind, x, identity_permutation(node.rank(0))), {}))(fn, 0.0);
+  };
+  const Term least = extreme(Reduce::Kind::Min, Fn::Min);
+  const Term span = extreme(Reduce::Kind::Max, Fn::Max) - least;
+  const Term scale = span(Fn::Equal, 0.0).select(span.number(1), span / 255.0);
+  const Term zero = (least(Fn::Neg) / scale)(Fn::Round);
+  return {((x / scale)(Fn::Round) + zero).cast(DType::U8), scale, zero.cast(DType::U8)};
+}
+
+// The first `count` numbers of `bits` each in every one of the `rows`, as F32.
+Term unpacked(Builder& b, ValueId bytes, int64_t bits, const Dim& rows, const Dim& count) {
+  const Term matrix(b, b.reshape(bytes, {rows, ceil_div(count * bits, 8), 1}));
+  Values planes;
+  for (int64_t shift = 0; shift < 8; shift += bits) {
+    const Term shifted = matrix(Fn::ShiftRight, static_cast<double>(shift));
+    planes.push_back(shifted(Fn::And, static_cast<double>((1 << bits) - 1)));
+  }
+  return {b, b.cast(b.slice(merge_axes(b, concat(b, planes, 2), 1, 3), 1, 0, count), DType::F32)};
+}
+
+Values matmul_n_bits(OnnxNode& node) {
+  const Dim depth = node.integer("K");
+  const Dim columns = node.integer("N");
+  const int64_t bits = node.integer("bits", 4);
+  const Dim block = node.integer("block_size");
+  const Dim blocks = ceil_div(depth, block);
+  if (bits != 2 && bits != 4 && bits != 8)
+    throw Unsupported("bits must be 2, 4 or 8, not {}", bits);
+  if (node.has_input(4)) throw Unsupported("g_idx is not supported");
+  Values inputs{node.input(1), node.input(2)};
+  if (node.has_input(3)) inputs.push_back(node.input(3));
+
+  const auto dequantized = [&](Builder& b, const Values& in) {
+    const auto per_block = [&](ValueId value) { return b.reshape(value, {columns, blocks, 1}); };
+    const ValueId numbers = unpacked(b, in[0], bits, columns, blocks * block);
+    ValueId zero = b.scalar(DType::F32, 1 << (bits - 1));
+    if (in.size() == 3) {
+      zero = per_block(
+          is_float(b.dtype(in[2])) ? in[2] : ValueId(unpacked(b, in[2], bits, columns, blocks)));
+    }
+    const Term weights =
+        (Term(b, split_axis(b, numbers, 1, {blocks, block})) - zero) * per_block(in[1]);
+    return transpose_matrices(b, b.slice(merge_axes(b, weights, 1, 3), 1, 0, depth));
+  };
+  const Term y =
+      matmul(node.builder(), node.input(0), precomputed(node.builder(), inputs, dequantized));
+  return {node.has_input(5) ? y + node.input(5) : y};
+}
+
+}  // namespace
+
+OperatorTable quantize_operators() {
+  static constexpr auto kTable = std::to_array<Operator>({
+      {.name = "DequantizeLinear", .import_items = dequantize},
+      {"DynamicQuantizeLinear", dynamic_quantize},
+      {"QuantizeLinear", quantize},
+      {.name = "DequantizeLinear", .domain = kMicrosoft, .import_items = dequantize},
+      {"MatMulNBits", matmul_n_bits, kMicrosoft},
+      {"QuantizeLinear", quantize, kMicrosoft},
+  });
+  return kTable;
+}
+
+}  // namespace ingot::importer
