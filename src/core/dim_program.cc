@@ -1,5 +1,6 @@
 #include "core/dim_program.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "core/checked.h"
@@ -29,6 +30,7 @@ DimProgram::Slot DimProgram::add(const Dim& dim) {
 
 DimProgram::Slot DimProgram::add(const Dim::Atom& atom) {
   if (const auto found = atoms_.find(&atom); found != atoms_.end()) return found->second;
+  if (atom.args.empty()) symbol_slots_.push_back(size());
   Slot slot =
       atom.args.empty() ? append({.code = Code::Atom, .a = atom.symbol.id}) : add(atom.args[0]);
   for (size_t i = 1; i < atom.args.size(); ++i) {
@@ -56,6 +58,12 @@ void DimProgram::evaluate(std::span<const int64_t> symbol_values, Slot first, Sl
       values_[slot] = is_symbol ? symbol_values[a] : apply(kind, values_[a], values_[b]);
     }
   }
+}
+
+bool DimProgram::is_current(std::span<const int64_t> symbol_values, Slot first, Slot last) const {
+  return std::all_of(std::ranges::lower_bound(symbol_slots_, first),
+                     std::ranges::lower_bound(symbol_slots_, last),
+                     [&](Slot slot) { return values_[slot] == symbol_values[code_[slot].a]; });
 }
 
 }  // namespace ingot

@@ -19,6 +19,8 @@ class DimProgram {
 
   // Computes the slots from `first` up to `last`, given those before.
   void evaluate(std::span<const int64_t> symbol_values, Slot first, Slot last);
+  // Whether those slots were computed from these values of the symbols that they are first to read.
+  bool is_current(std::span<const int64_t> symbol_values, Slot first, Slot last) const;
   int64_t operator[](Slot slot) const { return values_[slot]; }
 
  private:
@@ -35,6 +37,7 @@ class DimProgram {
 
   std::vector<Instruction> code_;
   std::vector<int64_t> values_;
+  std::vector<Slot> symbol_slots_;
   std::unordered_map<Dim, Slot, DimHash> dims_;  // also keeps the atoms alive
   std::unordered_map<const Dim::Atom*, Slot> atoms_;
 };

@@ -51,10 +51,21 @@ class Lowering {
   }
 
   // These copy the operand only if they must.
-  Operand dense(const Operand& operand);
-  Operand dense_rows(const Operand& operand);
-  Operand reshaped(const Operand& operand, const Shape& to);
+  Operand dense(const Operand& operand) {
+    return operand.is_dense() ? operand : dense_copy(operand);
+  }
+  Operand dense_rows(const Operand& operand) {
+    return operand.has_dense_rows() ? operand : dense_copy(operand);
+  }
+  Operand reshaped(const Operand& operand, const Shape& to) {
+    if (std::optional<Operand> view = operand.reshaped(to)) return *view;
+    return *dense_copy(operand).reshaped(to);
+  }
   Operand dense_input(int64_t index) { return dense(input(index)); }
+
+ private:
+  // A copy that nothing will change, so that later nodes may read it too.
+  virtual Operand dense_copy(const Operand& operand) = 0;
 };
 
 class Backend {

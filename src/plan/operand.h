@@ -20,12 +20,17 @@ struct Operand {
   // A negative axis counts from the end.
   const Dim& dim(int64_t axis) const { return shape[axis < 0 ? axis + rank() : axis]; }
 
+  // Whether both are known to name the same elements in the same order.
+  bool operator==(const Operand& other) const;
+
   bool is_dense() const;
   // Neighbours along the last axis are neighbours in memory.
   bool has_dense_rows() const;
 
   // None if strides cannot express it.
   std::optional<Operand> reshaped(const Shape& to) const;
+  // As [rows, last axis]. None if the rows are not dense or not evenly spaced.
+  std::optional<Operand> as_rows() const;
   Operand transposed(const Ints& permutation) const;
   Operand sliced(const Slice& slice) const;
   Operand sliced(int64_t axis, const Dim& start, const Dim& size) const;

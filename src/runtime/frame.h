@@ -44,6 +44,8 @@ class Frame {
  public:
   // The schedule outlives the frame. `symbols` counts those of the whole model.
   Frame(const Schedule& schedule, size_t symbols);
+  // For a subgraph, which shares the symbols of the graphs around it.
+  Frame(const Schedule& schedule, std::span<int64_t> symbol_values);
   ~Frame();
 
   // With a profile, steps run one by one and each appends an entry.
@@ -54,7 +56,8 @@ class Frame {
   int64_t growable_bytes() const;
 
  private:
-  struct State;
+  class State;
+  Ints own_symbols_;
   std::unique_ptr<State> state_;
 };
 

@@ -1,0 +1,126 @@
+#include "cpu/interpreter.h"
+
+#include <algorithm>
+
+namespace ingot::cpu {
+namespace {
+
+constexpr int64_t kStagingRegisters = 3;  // the first ones, for arguments that must be made dense
+constexpr int64_t kMaxOperands = kMaxProgramInputs + (2 * kMaxProgramLength);
+
+bool is_transcendental(Fn fn) { return fn == Fn::Pow || (fn >= Fn::Exp && fn <= Fn::Silu); }
+
+bool is_one_row(const Block& block, int64_t rows, int64_t columns) {
+  return rows == 1 || block.row_stride == columns * block.column_stride;
+}
+
+}  // namespace
+
+Interpreter::Interpreter(const Program& program, std::span<const DType> input_dtypes)
+    : inputs_(program.inputs) {
+  std::vector<DType> dtypes(input_dtypes.begin(), input_dtypes.end());
+  Ints operands = identity_permutation(inputs_);  // of the program's registers
+  for (const Instruction& instruction : program.code) {
+    operands.push_back(
+        add_step(instruction.fn, instruction.dtype, permuted(operands, instruction.args), dtypes));
+  }
+  for (const DType dtype : dtypes) {
+    elements_.push_back({size_of(dtype), copy_function(size_of(dtype))});
+    register_bytes_ = std::max(register_bytes_, size_of(dtype) * kRegisterElements);
+  }
+  cycles_ += 0.1 * static_cast<double>(inputs_ + 1);
+  assign_registers();
+}
+
+int64_t Interpreter::add_step(Fn fn, DType result, std::span<const int64_t> args,
+                              std::vector<DType>& dtypes) {
+  const DType argument = dtypes[args.back()];
+  Step step{.function = vector_function(fn, argument, result), .arity = arity(fn)};
+  step.takes_blocks = step.function != nullptr;
+  if (!step.takes_blocks) {
+    step.function = is_cast(fn) ? cast_function(fn, argument, result) : scalar_function(fn, argument);
+  }
+  if (step.function == nullptr) {
+    const DType exact = is_float(argument) ? DType::F64 : DType::I64;
+    const int64_t wide = add_step(Fn::Cast, exact, args, dtypes);
+    return add_step(fn, result, {&wide, 1}, dtypes);
+  }
+  std::ranges::copy(args, step.args.begin());
+  steps_.push_back(step);
+  dtypes.push_back(result);
+  cycles_ += (step.takes_blocks ? 0.1 : 0.5) * (is_transcendental(fn) ? 6 : 1);
+  return std::ssize(dtypes) - 1;
+}
+
+void Interpreter::assign_registers() {
+  if (steps_.empty()) return;
+  Ints last_reader(steps_.size() + inputs_, -1);
+  for (int64_t i = 0; i < std::ssize(steps_); ++i) {
+    for (int a = 0; a < steps_[i].arity; ++a) last_reader[steps_[i].args[a]] = i;
+  }
+  Ints busy_until;
+  for (int64_t i = 0; i < std::ssize(steps_); ++i) {
+    auto free = std::ranges::find_if(busy_until, [&](int64_t step) { return step < i; });
+    if (free == busy_until.end()) free = busy_until.emplace(free);
+    *free = last_reader[inputs_ + i];
+    steps_[i].target = kStagingRegisters + (free - busy_until.begin());
+  }
+  registers_ = kStagingRegisters + std::ssize(busy_until);
+}
+
+void Interpreter::run(const Block* inputs, const Block& result, int64_t rows, int64_t columns,
+                      std::byte* scratch) const {
+  if (steps_.empty()) {
+    elements_[0].copy(inputs, result, rows, columns);
+    return;
+  }
+  const std::span given(inputs, inputs_);
+  // Transposing wants squares.
+  const auto is_turned = [](const Block& b) { return b.column_stride != 0 && b.column_stride != 1; };
+  const bool turns = rows > 1 && std::ranges::any_of(given, is_turned);
+  const int64_t width = std::min(columns, kRegisterElements / (turns ? 16 : 1));
+  const int64_t height = kRegisterElements / width;
+
+  std::array<Block, kMaxOperands> operands;
+  for (int64_t r = 0; r < rows; r += height) {
+    for (int64_t c = 0; c < columns; c += width) {
+      const auto piece = [&](Block block, const Element& element) {
+        block.data += ((r * block.row_stride) + (c * block.column_stride)) * element.size;
+        return block;
+      };
+      for (int64_t i = 0; i < inputs_; ++i) operands[i] = piece(inputs[i], elements_[i]);
+      run_piece(operands.data(), piece(result, elements_.back()), std::min(height, rows - r),
+                std::min(width, columns - c), scratch);
+    }
+  }
+}
+
+void Interpreter::run_piece(Block* operands, const Block& result, int64_t rows, int64_t columns,
+                            std::byte* scratch) const {
+  const auto in_register = [&](int64_t index) {
+    return Block{scratch + (index * register_bytes_), columns};
+  };
+  Block* next = operands + inputs_;
+  for (const Step& step : steps_) {
+    const auto suits = [&](const Block& block, bool may_repeat) {
+      if (columns == 1 && rows == 1) return true;
+      if (step.takes_blocks) return block.column_stride == 1 || (may_repeat && block.column_stride == 0);
+      return block.column_stride == 1 && is_one_row(block, rows, columns);
+    };
+    *next = &step == &steps_.back() && suits(result, false) ? result : in_register(step.target);
+    bool is_flat = is_one_row(*next, rows, columns);
+    std::array<Block, 3> args;
+    for (int a = 0; a < step.arity; ++a) {
+      args[a] = operands[step.args[a]];
+      if (!suits(args[a], true)) {
+        elements_[step.args[a]].copy(&args[a], in_register(a), rows, columns);
+        args[a] = in_register(a);
+      }
+      is_flat = is_flat && is_one_row(args[a], rows, columns);
+    }
+    step.function(args.data(), *next++, is_flat ? 1 : rows, is_flat ? rows * columns : columns);
+  }
+  if (next[-1].data != result.data) elements_.back().copy(next - 1, result, rows, columns);
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,190 @@
+// The elementwise functions of every dtype, as plain loops for the compiler to vectorise.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "cpu/block.h"
+
+namespace ingot::cpu {
+namespace {
+
+template <class T>
+T maximum(T a, T b) {
+  return a < b || b != b ? b : a;  // NOLINT(misc-redundant-expression): true for NaN
+}
+template <class T>
+T minimum(T a, T b) {
+  return a > b || b != b ? b : a;  // NOLINT(misc-redundant-expression)
+}
+
+template <class T>
+T hard_sigmoid(T x, T alpha, T beta) {
+  return minimum<T>(maximum<T>((x * alpha) + beta, 0), 1);
+}
+
+template <Fn kFn, std::floating_point T>
+T compute(T x, T y, T z) {
+  switch (kFn) {
+    case Fn::Neg: return -x;
+    case Fn::Abs: return std::abs(x);
+    case Fn::Sign: return x == 0 || std::isnan(x) ? x : std::copysign(T{1}, x);
+    case Fn::Add: return x + y;
+    case Fn::Sub: return x - y;
+    case Fn::Mul: return x * y;
+    case Fn::Div: return x / y;
+    case Fn::Mod: {
+      const T rest = std::fmod(x, y);
+      return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+    }
+    case Fn::Rem: return std::fmod(x, y);
+    case Fn::Pow: return std::pow(x, y);
+    case Fn::PRelu: return x < 0 ? x * y : x;
+    case Fn::Floor: return std::floor(x);
+    case Fn::Ceil: return std::ceil(x);
+    case Fn::Round: return std::nearbyint(x);
+    case Fn::Sqrt: return std::sqrt(x);
+    case Fn::Exp: return std::exp(x);
+    case Fn::Log: return std::log(x);
+    case Fn::Erf: return std::erf(x);
+    case Fn::Tanh: return std::tanh(x);
+    case Fn::Sigmoid: return 1 / (1 + std::exp(-x));
+    case Fn::Softplus: return maximum<T>(x, 0) + std::log1p(std::exp(-std::abs(x)));
+    case Fn::Sin: return std::sin(x);
+    case Fn::Cos: return std::cos(x);
+    case Fn::Tan: return std::tan(x);
+    case Fn::Asin: return std::asin(x);
+    case Fn::Acos: return std::acos(x);
+    case Fn::Atan: return std::atan(x);
+    case Fn::Sinh: return std::sinh(x);
+    case Fn::Cosh: return std::cosh(x);
+    case Fn::Asinh: return std::asinh(x);
+    case Fn::Acosh: return std::acosh(x);
+    case Fn::Atanh: return std::atanh(x);
+    case Fn::Gelu: return x * std::erfc(-x / std::numbers::sqrt2_v<T>) / 2;
+    case Fn::GeluTanh:
+      return x / (1 + std::exp(-std::sqrt(8 / std::numbers::pi) * (x + (0.044715 * x * x * x))));
+    case Fn::Silu: return x / (1 + std::exp(-x));
+    case Fn::HardSwish: return x * hard_sigmoid<T>(x, T{1} / 6, 0.5);
+    case Fn::HardSigmoid: return hard_sigmoid(x, y, z);
+    default: return (x * y) + z;
+  }
+}
+
+template <class T>
+T power(T base, T exponent) {
+  if (exponent < 0) return base == 1 || base == T(-1) ? (exponent % 2 != 0 ? base : 1) : 0;
+  uint64_t result = 1;
+  for (uint64_t square = base, rest = exponent; rest != 0; square *= square, rest /= 2) {
+    if (rest % 2 != 0) result *= square;
+  }
+  return result;
+}
+
+template <Fn kFn, std::integral T>
+T compute(T x, T y, T /*z*/) {
+  // Unsigned, so that overflow wraps.
+  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  const Bits a = x;
+  const Bits b = y;
+  const bool by_minus_one = std::is_signed_v<T> && y == T(-1);  // overflows for the least value
+  switch (kFn) {
+    case Fn::Neg: return -a;
+    case Fn::Abs: return x < 0 ? -a : a;
+    case Fn::Sign: return static_cast<int>(x > 0) - static_cast<int>(x < 0);
+    case Fn::Add: return a + b;
+    case Fn::Sub: return a - b;
+    case Fn::Mul: return a * b;
+    case Fn::Div: return y == 0 || by_minus_one ? a * b : x / y;
+    case Fn::Mod:
+    case Fn::Rem: {
+      const T rest = y == 0 || by_minus_one ? 0 : x % y;
+      return kFn == Fn::Mod && rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+    }
+    case Fn::Pow: return power(x, y);
+    case Fn::PRelu: return x < 0 ? a * b : a;
+    case Fn::Not: return ~a;
+    case Fn::And: return a & b;
+    case Fn::Or: return a | b;
+    case Fn::Xor: return a ^ b;
+    case Fn::ShiftLeft: return b < sizeof(T) * 8 ? a << b : 0;
+    default: return b < sizeof(T) * 8 ? x >> b : 0;
+  }
+}
+
+template <Fn kFn, class T>
+auto evaluate(T x, T y, T z) {
+  if constexpr (kFn == Fn::Equal) return x == y;
+  else if constexpr (kFn == Fn::Less) return x < y;
+  else if constexpr (kFn == Fn::LessEqual) return x <= y;
+  else if constexpr (kFn == Fn::IsNan) return std::isnan(x);
+  else if constexpr (kFn == Fn::Min) return minimum(x, y);
+  else if constexpr (kFn == Fn::Max) return maximum(x, y);
+  else if constexpr (kFn == Fn::Clip) return minimum(maximum(x, y), z);
+  else return compute<kFn>(x, y, z);
+}
+
+template <Fn kFn, class T>
+void apply(const Block* args, const Block& result, int64_t /*rows*/, int64_t count) {
+  constexpr int kLast = arity(kFn) - 1;
+  const T* x = args[0].row<T>(0);
+  const T* y = args[std::min(1, kLast)].row<T>(0);
+  const T* z = args[kLast].row<T>(0);
+  auto* to = result.row<decltype(evaluate<kFn>(*x, *y, *z))>(0);
+#pragma clang loop vectorize(assume_safety) interleave_count(2) unroll(disable)
+  for (int64_t i = 0; i < count; ++i) to[i] = evaluate<kFn>(x[i], y[i], z[i]);
+}
+
+// Bools are read as bytes, as a caller's may hold more than 0 and 1.
+template <Fn kFn>
+void apply_logical(const Block* args, const Block& result, int64_t /*rows*/, int64_t count) {
+  const uint8_t* x = args[0].row<uint8_t>(0);
+  const uint8_t* y = args[arity(kFn) - 1].row<uint8_t>(0);
+  auto* to = result.row<uint8_t>(0);
+#pragma clang loop vectorize(assume_safety)
+  for (int64_t i = 0; i < count; ++i) {
+    to[i] = evaluate<kFn, uint8_t>(x[i] != 0, y[i] != 0, 0) & 1;
+  }
+}
+
+template <class T>
+void select(const Block* args, const Block& result, int64_t /*rows*/, int64_t count) {
+  const uint8_t* condition = args[0].row<uint8_t>(0);
+  const T* x = args[1].row<T>(0);
+  const T* y = args[2].row<T>(0);
+  T* to = result.row<T>(0);
+#pragma clang loop vectorize(assume_safety)
+  for (int64_t i = 0; i < count; ++i) {
+    const T if_true = x[i];
+    const T if_false = y[i];
+    to[i] = condition[i] != 0 ? if_true : if_false;
+  }
+}
+
+template <Fn kFn, class T>
+constexpr BlockFunction entry() {
+  if constexpr (is_cast(kFn) || kFn == Fn::Select || !accepts(kFn, dtype_of<T>())) {
+    return nullptr;
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return apply_logical<kFn>;
+  } else {
+    return apply<kFn, T>;
+  }
+}
+
+}  // namespace
+
+BlockFunction scalar_function(Fn fn, DType argument) {
+  if (fn == Fn::Select) {
+    return visit_width(argument, []<class T>() -> BlockFunction { return select<T>; });
+  }
+  return visit_dtype(argument, [&]<class T>() {
+    static constexpr auto kTable = []<size_t... kFn>(std::index_sequence<kFn...>) {
+      return std::array{entry<static_cast<Fn>(kFn), T>()...};
+    }(std::make_index_sequence<kFnCount>());
+    return kTable[static_cast<size_t>(fn)];
+  });
+}
+
+}  // namespace ingot::cpu

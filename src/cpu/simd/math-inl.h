@@ -1,0 +1,172 @@
+// Float32 functions on vectors. NaN propagates through all of them. The polynomials are minimax
+// fits, good to about 2e-7.
+#if defined(INGOT_CPU_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef INGOT_CPU_SIMD_MATH_INL_H
+#undef INGOT_CPU_SIMD_MATH_INL_H
+#else
+#define INGOT_CPU_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Every target that Ingot builds has vectors of a fixed size.
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
+
+HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
+
+// The first `count` elements, or a whole vector if that is fewer. Other lanes load as zero.
+HWY_INLINE Vector load(const float* from, int64_t count = kLanes) {
+  return count >= kLanes ? hn::LoadU(Floats(), from) : hn::LoadN(Floats(), from, count);
+}
+HWY_INLINE void store(Vector v, float* to, int64_t count = kLanes) {
+  count >= kLanes ? hn::StoreU(v, Floats(), to) : hn::StoreN(v, Floats(), to, count);
+}
+
+// Calls `body(index, count)` for each vector of a row. The count is a constant but in the last.
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t size, const Body& body) {
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) [[clang::always_inline]] body(i, kLanes);
+  if (i < size) [[clang::always_inline]] body(i, size - i);
+}
+
+// One instruction each. A NaN in `x` stays, and one in the bound is ignored.
+template <class V>
+HWY_INLINE V at_least(V x, V bound) {
+  return HWY_ARCH_X86 ? hn::Max(bound, x) : hn::IfThenElse(hn::Lt(x, bound), bound, x);
+}
+template <class V>
+HWY_INLINE V at_most(V x, V bound) {
+  return HWY_ARCH_X86 ? hn::Min(bound, x) : hn::IfThenElse(hn::Gt(x, bound), bound, x);
+}
+
+template <class V>
+HWY_INLINE V maximum(V a, V b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b));
+}
+template <class V>
+HWY_INLINE V minimum(V a, V b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b));
+}
+
+// The coefficients start with the constant.
+template <class V, class... Rest>
+HWY_INLINE V polynomial(V x, float first, Rest... rest) {
+  const V constant = hn::Set(hn::DFromV<V>(), first);
+  if constexpr (sizeof...(rest) == 0) {
+    return constant;
+  } else {
+    return hn::MulAdd(polynomial(x, rest...), x, constant);
+  }
+}
+
+// Adding this rounds to a whole number, and leaves that number in the low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+inline constexpr float kLog2E = 1.44269504F;
+
+// x * 2^n, for `rounded` = n + kRounder and |n| < 250. Unless `kFullRange`, n is at most 127 and a
+// result below 2^-126 may be zero.
+template <bool kFullRange, class D, class V>
+HWY_INLINE V times_power_of_two(D d, V x, V rounded) {
+#if HWY_TARGET <= HWY_AVX3
+  return hn::MulByFloorPow2(x, hn::Sub(rounded, hn::Set(d, kRounder)));
+#else
+  const hn::RebindToSigned<D> di;
+  const auto power = [&](auto n) {
+    return hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(n, hn::Set(di, 127))));
+  };
+  if constexpr (!kFullRange) {
+    return hn::Mul(x, power(hn::BitCast(di, hn::Max(rounded, hn::Set(d, kRounder - 127)))));
+  }
+  const auto n = hn::Sub(hn::BitCast(di, rounded), hn::BitCast(di, hn::Set(d, kRounder)));
+  const auto half = hn::ShiftRight<1>(n);
+  return hn::Mul(hn::Mul(x, power(half)), power(hn::Sub(n, half)));
+#endif
+}
+
+// 2^x for x <= 0. Quicker than `exp`, and for sums in which tiny terms do not matter.
+template <class D, class V>
+HWY_INLINE V decay(D d, V x) {
+  x = at_least(x, hn::Set(d, -200));
+  const V rounded = hn::Add(x, hn::Set(d, kRounder));
+  const V r = hn::Sub(x, hn::Sub(rounded, hn::Set(d, kRounder)));
+  return times_power_of_two<false>(
+      d, polynomial(r, 1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F),
+      rounded);
+}
+
+template <class D, class V>
+HWY_INLINE V exp(D d, V x) {
+  x = at_most(at_least(x, hn::Set(d, -110)), hn::Set(d, 110));
+  const V rounded = hn::MulAdd(x, hn::Set(d, kLog2E), hn::Set(d, kRounder));
+  const V n = hn::Sub(rounded, hn::Set(d, kRounder));
+  // ln 2 in two parts, the first so short that its product is exact.
+  const V r =
+      hn::MulAdd(n, hn::Set(d, 2.12194440e-4F), hn::NegMulAdd(n, hn::Set(d, 0.693359375F), x));
+  return times_power_of_two<true>(
+      d, polynomial(r, 1, 0.999999702F, 0.499991506F, 0.166676357F, 0.0418979302F, 0.00829031505F),
+      rounded);
+}
+
+// gain / (1 + e^-x)
+template <class D, class V>
+HWY_INLINE V gated(D d, V gain, V x) {
+  return hn::Div(gain, hn::Add(hn::Set(d, 1), exp(d, hn::Neg(x))));
+}
+
+template <class D, class V>
+HWY_INLINE V sigmoid(D d, V x) {
+  return gated(d, hn::Set(d, 1), x);
+}
+
+template <class D, class V>
+HWY_INLINE V tanh(D d, V x) {
+  const V a = hn::Abs(x);
+  const V square = hn::Mul(x, x);
+  const V series = polynomial(square, -0.333329469F, 0.133207247F, -0.0526718087F, 0.0164375734F);
+  const V e = decay(d, hn::Mul(a, hn::Set(d, -2 * kLog2E)));
+  const V one = hn::Set(d, 1);
+  return hn::IfThenElse(hn::Lt(a, hn::Set(d, 0.55F)), hn::MulAdd(series, hn::Mul(square, x), x),
+                        hn::CopySignToAbs(hn::Div(hn::Sub(one, e), hn::Add(one, e)), x));
+}
+
+// From here on the tail of the normal distribution is zero in float32.
+inline constexpr float kLastNormalTail = 16;
+
+// The probability that a standard normal variable passes `a`, for 0 <= a <= kLastNormalTail.
+template <class D, class V>
+HWY_INLINE V normal_tail(D d, V a) {
+  return decay(d, polynomial(a, -1, -1.15112185F, -0.459041506F, -0.0530277006F, 0.00782354269F,
+                             -0.0006893588F, 2.38643461e-05F));
+}
+
+template <class D, class V>
+HWY_INLINE V gelu(D d, V x) {
+  const V a = at_most(hn::Abs(x), hn::Set(d, kLastNormalTail));
+  return hn::NegMulAdd(a, normal_tail(d, a), at_least(x, hn::Zero(d)));
+}
+
+template <class D, class V>
+HWY_INLINE V erf(D d, V x) {
+  const V a = hn::Abs(x);
+  const V series = polynomial(hn::Mul(x, x), 1.12837899F, -0.376114786F, 0.112693176F,
+                              -0.0262250863F, 0.00403161254F);
+  const V tail =
+      normal_tail(d, at_most(hn::Mul(a, hn::Set(d, 1.41421356F)), hn::Set(d, kLastNormalTail)));
+  return hn::IfThenElse(hn::Lt(a, hn::Set(d, 0.8F)), hn::Mul(series, x),
+                        hn::CopySignToAbs(hn::NegMulAdd(hn::Set(d, 2), tail, hn::Set(d, 1)), x));
+}
+
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

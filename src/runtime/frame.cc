@@ -1,0 +1,382 @@
+#include "runtime/frame.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+
+#include "core/checked.h"
+#include "core/dim_program.h"
+#include "graph/ops/sources.h"
+#include "runtime/control.h"
+#include "runtime/thread_pool.h"
+
+namespace ingot {
+namespace {
+
+using Home = Buffer::Home;
+using Slot = DimProgram::Slot;
+
+// A run of entries in a stage's list of numbers or of tensors.
+struct Extent {
+  size_t first = 0;
+  size_t count = 0;
+
+  template <class T>
+  std::span<T> in(std::vector<T>& all) const {
+    return std::span(all).subspan(first, count);
+  }
+};
+
+void set_symbol(const Symbol& symbol, int64_t value, std::span<int64_t> symbol_values) {
+  if (!symbol.range.contains(value)) {
+    throw RunError("the size {} is {}, outside its range {}..{}", symbol.name, value,
+                   symbol.range.lo,
+                   symbol.range.hi == kUnbounded ? "" : std::to_string(symbol.range.hi));
+  }
+  symbol_values[symbol.id] = value;
+}
+
+// One stage of a schedule, with the sizes and addresses of the latest run.
+struct BoundStage final : Work {
+  struct BoundStep {
+    std::unique_ptr<Kernel> kernel;
+    Extent in;
+    Extent out;
+    Extent values;
+    Slot flops = 0;
+    Call call;
+  };
+  struct BoundOperand {
+    uint32_t buffer = 0;
+    size_t first = 0;    // among the numbers: its offset, dims and strides
+    int64_t offset = 0;  // in bytes
+  };
+  // A dim of an arriving tensor that sets a symbol.
+  struct Binding {
+    const Symbol* symbol = nullptr;
+    size_t tensor = 0;
+    size_t axis = 0;
+  };
+
+  BoundStage(const Stage& planned, size_t kernels, int threads)
+      : stage(planned), tasks(kernels), job(kernels, threads) {}
+
+  void run(size_t step, int64_t task, int lane) override {
+    const BoundStep& bound = steps[step];
+    with_context(stage.steps[step].source, [&] {
+      bound.kernel->run(bound.call, {task, scratch + (lane * scratch_bytes)});
+    });
+  }
+
+  const Stage& stage;
+  Slot first_slot = 0;
+  Slot last_slot = 0;
+  bool is_sized = false;
+
+  std::vector<Slot> slots;
+  Ints numbers;  // the value of each of those slots
+  std::vector<Binding> bindings;
+  std::vector<Extent> arrivals;  // the shapes of the inputs, or of the last control step's results
+  Extent checks;                 // two numbers each
+  std::vector<std::pair<uint32_t, Extent>> buffers;  // those that this stage sizes
+
+  std::vector<BoundOperand> operands;
+  std::vector<TensorRef> tensors;
+  std::vector<BoundStep> steps;
+  std::vector<Job::Step> tasks;
+  Job job;
+  std::unique_ptr<Subgraphs> subgraphs;
+
+  int64_t arena_bytes = 0;
+  AlignedBuffer arena;  // unused in the first stage, whose arena is the workspace
+  std::byte* scratch = nullptr;
+  int64_t scratch_bytes = 0;
+};
+
+// One step of a stage as a job of its own.
+struct OneStep final : Work {
+  OneStep(BoundStage& whole, size_t index) : stage(whole), step(index) {}
+  void run(size_t /*step*/, int64_t task, int lane) override { stage.run(step, task, lane); }
+
+  BoundStage& stage;
+  size_t step;
+};
+
+}  // namespace
+
+class Frame::State {
+ public:
+  State(const Schedule& schedule, std::span<int64_t> symbol_values)
+      : schedule_(schedule),
+        symbol_values_(symbol_values),
+        bytes_(schedule.buffers.size()),
+        offsets_(schedule.buffers.size()),
+        addresses_(schedule.buffers.size()) {
+    std::vector<std::vector<uint32_t>> sized(schedule.stages.size());
+    for (uint32_t index = 0; index < schedule.buffers.size(); ++index) {
+      const Buffer& buffer = schedule.buffers[index];
+      addresses_[index] = const_cast<std::byte*>(buffer.constant.data());
+      if (buffer.home == Home::Input) inputs_.push_back(index);
+      if (buffer.home == Home::Arena || buffer.home == Home::Output) {
+        sized[buffer.stage].push_back(index);
+      }
+    }
+    for (size_t index = 0; index < sized.size(); ++index) bind_stage(index, sized[index]);
+  }
+
+  void run(std::span<const InputRef> arrivals, RunMemory& memory,
+           std::vector<StepProfile>* profile) {
+    for (const uint32_t buffer : inputs_) {
+      addresses_[buffer] = const_cast<std::byte*>(arrivals[schedule_.buffers[buffer].index].data);
+    }
+    for (size_t index = 0; index < stages_.size(); ++index) {
+      BoundStage& bound = stages_[index];
+      with_context(index == 0 ? std::string_view() : control_of(index - 1).source,
+                   [&] { bind_symbols(bound, arrivals); });
+      if (!bound.is_sized || !dims_.is_current(symbol_values_, bound.first_slot, bound.last_slot)) {
+        for (size_t later = index; later < stages_.size(); ++later) stages_[later].is_sized = false;
+        resize(bound);
+      }
+      check_arrivals(bound, arrivals);
+      locate(bound, memory);
+      profile != nullptr ? run_timed(bound, *profile) : bound.job.run(bound);
+      if (index + 1 < stages_.size()) {
+        with_context(control_of(index).source, [&] { arrivals = run_control(bound, profile); });
+      }
+    }
+  }
+
+  int64_t growable_bytes() const {
+    int64_t bytes = 0;
+    for (const BoundStage& bound : stages_) {
+      bytes += bound.arena.capacity() + (bound.subgraphs ? bound.subgraphs->growable_bytes() : 0);
+    }
+    return bytes;
+  }
+
+ private:
+  const Step& control_of(size_t stage) const { return schedule_.stages[stage].steps.back(); }
+
+  Extent add_numbers(BoundStage& bound, std::span<const Dim> dims) {
+    for (const Dim& dim : dims) bound.slots.push_back(dims_.add(dim));
+    return {bound.slots.size() - dims.size(), dims.size()};
+  }
+
+  Extent add_operands(BoundStage& bound, const std::vector<Operand>& operands) {
+    for (const Operand& operand : operands) {
+      bound.operands.push_back({operand.buffer, add_numbers(bound, {&operand.offset, 1}).first});
+      add_numbers(bound, operand.shape);
+      add_numbers(bound, operand.strides);
+      // The spans get their place once the list of numbers has stopped growing.
+      bound.tensors.push_back({.dtype = operand.dtype});
+      ranks_.push_back(operand.rank());
+    }
+    return {bound.tensors.size() - operands.size(), operands.size()};
+  }
+
+  void add_arrival(BoundStage& bound, const Shape& shape, std::vector<uint32_t>& unset) {
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const Symbol* symbol = shape[axis].as_symbol();
+      if (symbol != nullptr && std::erase(unset, symbol->id) != 0) {
+        bound.bindings.push_back({symbol, bound.arrivals.size(), axis});
+      }
+    }
+    bound.arrivals.push_back(add_numbers(bound, shape));
+  }
+
+  void bind_stage(size_t index, const std::vector<uint32_t>& buffers) {
+    const Stage& stage = schedule_.stages[index];
+    const bool has_control = index + 1 < schedule_.stages.size();
+    BoundStage& bound =
+        stages_.emplace_back(stage, stage.steps.size() - (has_control ? 1 : 0), schedule_.threads);
+    bound.first_slot = dims_.size();
+
+    std::vector<uint32_t> unset;
+    if (index == 0) {
+      unset = schedule_.binds;
+      for (const TensorType& input : schedule_.inputs) add_arrival(bound, input.shape, unset);
+    } else {
+      const Step& control = control_of(index - 1);
+      for (const Dim& dim : control.control.defines()) unset.push_back(dim.as_symbol()->id);
+      for (const Operand& result : control.launch.out) add_arrival(bound, result.shape, unset);
+    }
+    Shape compared;
+    for (const Check& check : stage.checks) {
+      compared.insert(compared.end(), {check.condition.a, check.condition.b});
+    }
+    bound.checks = add_numbers(bound, compared);
+    for (const uint32_t buffer : buffers) {
+      bound.buffers.emplace_back(buffer, add_numbers(bound, schedule_.buffers[buffer].type.shape));
+    }
+
+    ranks_.clear();
+    for (const Step& step : stage.steps) {
+      BoundStage::BoundStep& next = bound.steps.emplace_back();
+      next.in = add_operands(bound, step.launch.in);
+      if (!step.kernel) break;
+      next.kernel = step.kernel->clone();
+      next.out = add_operands(bound, step.launch.out);
+      next.values = add_numbers(bound, step.launch.values);
+      next.flops = dims_.add(step.launch.flops);
+    }
+    if (has_control && !control_of(index).bodies.empty()) {
+      bound.subgraphs = std::make_unique<Subgraphs>(control_of(index), symbol_values_);
+    }
+    bound.last_slot = dims_.size();
+
+    bound.numbers.resize(bound.slots.size());
+    for (size_t i = 0; i < bound.tensors.size(); ++i) {
+      const size_t dims = bound.operands[i].first + 1;
+      bound.tensors[i].dims = Extent{dims, ranks_[i]}.in(bound.numbers);
+      bound.tensors[i].strides = Extent{dims + ranks_[i], ranks_[i]}.in(bound.numbers);
+    }
+    for (BoundStage::BoundStep& step : bound.steps) {
+      step.call = {step.in.in(bound.tensors), step.out.in(bound.tensors),
+                   step.values.in(bound.numbers), schedule_.threads};
+    }
+  }
+
+  void bind_symbols(const BoundStage& bound, std::span<const InputRef> arrivals) {
+    for (const auto& [symbol, tensor, axis] : bound.bindings) {
+      const int64_t size = arrivals[tensor].dims[axis];
+      const int64_t least = std::max<int64_t>(symbol->range.lo, 0);
+      set_symbol(*symbol, size == kUnseenSize ? least : size, symbol_values_);
+    }
+  }
+
+  static void check_arrivals(BoundStage& bound, std::span<const InputRef> arrivals) {
+    const auto agree = [](int64_t came, int64_t due) { return came == due || came == kUnseenSize; };
+    for (size_t i = 0; i < bound.arrivals.size(); ++i) {
+      const std::span<const int64_t> expected = bound.arrivals[i].in(bound.numbers);
+      if (!std::ranges::equal(arrivals[i].dims, expected, agree)) {
+        throw RunError("a tensor of shape {} came where {} was expected",
+                       to_string(arrivals[i].dims), to_string(expected));
+      }
+    }
+  }
+
+  void resize(BoundStage& bound) {
+    dims_.evaluate(symbol_values_, bound.first_slot, bound.last_slot);
+    std::ranges::transform(bound.slots, bound.numbers.begin(), [&](Slot s) { return dims_[s]; });
+
+    const int64_t* compared = bound.checks.in(bound.numbers).data();
+    for (const auto& [condition, source] : bound.stage.checks) {
+      const int64_t a = *compared++;
+      const int64_t b = *compared++;
+      if (condition.holds(a, b)) continue;
+      with_context(source, [&] { throw InvalidArgument("{}", condition.violation(a, b)); });
+    }
+
+    for (const auto& [buffer, shape] : bound.buffers) {
+      bytes_[buffer] = checked_mul(checked_product(shape.in(bound.numbers)),
+                                   size_of(schedule_.buffers[buffer].type.dtype));
+    }
+    bound.arena_bytes = bound.stage.arena.place(bytes_, offsets_);
+    bound.scratch_bytes = bytes_[bound.stage.scratch] / schedule_.threads;
+
+    for (size_t i = 0; i < bound.tensors.size(); ++i) {
+      const TensorRef& tensor = bound.tensors[i];
+      int64_t* numbers = &bound.numbers[bound.operands[i].first];
+      int64_t* strides = numbers + 1 + tensor.rank();
+      bool is_empty = false;
+      for (int64_t axis = 0; axis < tensor.rank(); ++axis) {
+        if (tensor.dims[axis] == 1) strides[axis] = 0;
+        is_empty = is_empty || tensor.dims[axis] == 0;
+      }
+      bound.operands[i].offset = is_empty ? 0 : numbers[0] * size_of(tensor.dtype);
+    }
+    for (size_t i = 0; i < bound.tasks.size(); ++i) {
+      const Call& call = bound.steps[i].call;
+      const Step& step = bound.stage.steps[i];
+      const auto has_elements = [](const TensorRef& t) { return checked_product(t.dims) != 0; };
+      bound.tasks[i] = {0, step.waits};
+      if (std::ranges::none_of(call.out, has_elements)) continue;
+      with_context(step.source,
+                   [&] { bound.tasks[i].tasks = bound.steps[i].kernel->prepare(call); });
+    }
+    bound.job.deal(bound.tasks);
+    bound.is_sized = true;
+  }
+
+  void locate(BoundStage& bound, RunMemory& memory) {
+    std::byte* arena = &bound == &stages_.front() ? memory.workspace(bound.arena_bytes)
+                                                  : grow(bound.arena, bound.arena_bytes);
+    for (const auto& [index, shape] : bound.buffers) {
+      const Buffer& buffer = schedule_.buffers[index];
+      addresses_[index] = buffer.home == Home::Arena
+                              ? arena + offsets_[index]
+                              : memory.output(buffer.index, shape.in(bound.numbers), bytes_[index]);
+    }
+    for (size_t i = 0; i < bound.tensors.size(); ++i) {
+      bound.tensors[i].data = addresses_[bound.operands[i].buffer] + bound.operands[i].offset;
+    }
+    bound.scratch = addresses_[bound.stage.scratch];
+  }
+
+  std::span<const InputRef> run_control(BoundStage& bound, std::vector<StepProfile>* profile) {
+    const Step& step = bound.stage.steps.back();
+    const std::span<const TensorRef> inputs = bound.steps.back().call.in;
+    if (const auto* read = step.control.as<ReadDims>()) {
+      const int64_t* sizes = inputs[0].as<int64_t>();
+      for (const Dim& dim : read->defines) set_symbol(*dim.as_symbol(), *sizes++, symbol_values_);
+      return {};
+    }
+    const std::span<const InputRef> results = bound.subgraphs->run(inputs, profile);
+    for (size_t i = 0; i < results.size(); ++i) {
+      addresses_[step.launch.out[i].buffer] = const_cast<std::byte*>(results[i].data);
+    }
+    return results;
+  }
+
+  void run_timed(BoundStage& bound, std::vector<StepProfile>& profile) const {
+    using Clock = std::chrono::steady_clock;
+    Job job(1, schedule_.threads);
+    for (size_t i = 0; i < bound.tasks.size(); ++i) {
+      if (bound.tasks[i].tasks == 0) continue;
+      job.deal({&bound.tasks[i], 1});
+      OneStep work(bound, i);
+      const auto start = Clock::now();
+      job.run(work);
+      const std::chrono::duration<double> time = Clock::now() - start;
+
+      const Call& call = bound.steps[i].call;
+      int64_t bytes = 0;
+      for (const auto tensors : {call.in, call.out}) {
+        for (const TensorRef& tensor : tensors) bytes += tensor.size() * size_of(tensor.dtype);
+      }
+      const Step& step = bound.stage.steps[i];
+      profile.push_back({step.source, step.launch.name,
+                         Ints(call.out[0].dims.begin(), call.out[0].dims.end()),
+                         dims_[bound.steps[i].flops], bytes, bound.tasks[i].tasks, time.count()});
+    }
+  }
+
+  const Schedule& schedule_;
+  std::span<int64_t> symbol_values_;
+  DimProgram dims_;
+  std::deque<BoundStage> stages_;
+  std::vector<uint32_t> inputs_;
+  std::vector<size_t> ranks_;  // of the operands of the stage that is being bound
+
+  // By buffer.
+  Ints bytes_;
+  Ints offsets_;
+  std::vector<std::byte*> addresses_;
+};
+
+Frame::Frame(const Schedule& schedule, size_t symbols)
+    : own_symbols_(symbols), state_(std::make_unique<State>(schedule, own_symbols_)) {}
+
+Frame::Frame(const Schedule& schedule, std::span<int64_t> symbol_values)
+    : state_(std::make_unique<State>(schedule, symbol_values)) {}
+
+Frame::~Frame() = default;
+
+void Frame::run(std::span<const InputRef> inputs, RunMemory& memory,
+                std::vector<StepProfile>* profile) {
+  state_->run(inputs, memory, profile);
+}
+
+int64_t Frame::growable_bytes() const { return state_->growable_bytes(); }
+
+}  // namespace ingot
