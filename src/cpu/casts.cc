@@ -44,8 +44,10 @@ struct SmallFloat {
     const bool is_negative = (code & sign()) != 0;
     if (specials == Specials::MinusZeroIsNan && is_negative && size == 0) return kNan;
     const int exponent = std::max<int>(size >> mantissa_bits, 1);
-    double value = (size - ((exponent - 1) << mantissa_bits)) * two_to(exponent - bias - mantissa_bits);
-    if (size > largest()) value = specials == Specials::Ieee && size == infinity() ? kInfinity : kNan;
+    double value =
+        (size - ((exponent - 1) << mantissa_bits)) * two_to(exponent - bias - mantissa_bits);
+    if (size > largest())
+      value = specials == Specials::Ieee && size == infinity() ? kInfinity : kNan;
     return is_negative ? -value : value;
   }
 
@@ -168,7 +170,8 @@ BlockFunction cast_function(Fn fn, DType from, DType to) {
     });
   }
   return visit_dtype(from, [&]<class From>() {
-    return visit_dtype(to, []<class To>() -> BlockFunction { return cast<Native<From>, Native<To>>; });
+    return visit_dtype(to,
+                       []<class To>() -> BlockFunction { return cast<Native<From>, Native<To>>; });
   });
 }
 

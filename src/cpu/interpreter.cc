@@ -38,7 +38,8 @@ int64_t Interpreter::add_step(Fn fn, DType result, std::span<const int64_t> args
   Step step{.function = vector_function(fn, argument, result), .arity = arity(fn)};
   step.takes_blocks = step.function != nullptr;
   if (!step.takes_blocks) {
-    step.function = is_cast(fn) ? cast_function(fn, argument, result) : scalar_function(fn, argument);
+    step.function =
+        is_cast(fn) ? cast_function(fn, argument, result) : scalar_function(fn, argument);
   }
   if (step.function == nullptr) {
     const DType exact = is_float(argument) ? DType::F64 : DType::I64;
@@ -76,7 +77,9 @@ void Interpreter::run(const Block* inputs, const Block& result, int64_t rows, in
   }
   const std::span given(inputs, inputs_);
   // Transposing wants squares.
-  const auto is_turned = [](const Block& b) { return b.column_stride != 0 && b.column_stride != 1; };
+  const auto is_turned = [](const Block& b) {
+    return b.column_stride != 0 && b.column_stride != 1;
+  };
   const bool turns = rows > 1 && std::ranges::any_of(given, is_turned);
   const int64_t width = std::min(columns, kRegisterElements / (turns ? 16 : 1));
   const int64_t height = kRegisterElements / width;
@@ -104,7 +107,8 @@ void Interpreter::run_piece(Block* operands, const Block& result, int64_t rows, 
   for (const Step& step : steps_) {
     const auto suits = [&](const Block& block, bool may_repeat) {
       if (columns == 1 && rows == 1) return true;
-      if (step.takes_blocks) return block.column_stride == 1 || (may_repeat && block.column_stride == 0);
+      if (step.takes_blocks)
+        return block.column_stride == 1 || (may_repeat && block.column_stride == 0);
       return block.column_stride == 1 && is_one_row(block, rows, columns);
     };
     *next = &step == &steps_.back() && suits(result, false) ? result : in_register(step.target);

@@ -115,14 +115,22 @@ T compute(T x, T y, T /*z*/) {
 
 template <Fn kFn, class T>
 auto evaluate(T x, T y, T z) {
-  if constexpr (kFn == Fn::Equal) return x == y;
-  else if constexpr (kFn == Fn::Less) return x < y;
-  else if constexpr (kFn == Fn::LessEqual) return x <= y;
-  else if constexpr (kFn == Fn::IsNan) return std::isnan(x);
-  else if constexpr (kFn == Fn::Min) return minimum(x, y);
-  else if constexpr (kFn == Fn::Max) return maximum(x, y);
-  else if constexpr (kFn == Fn::Clip) return minimum(maximum(x, y), z);
-  else return compute<kFn>(x, y, z);
+  if constexpr (kFn == Fn::Equal)
+    return x == y;
+  else if constexpr (kFn == Fn::Less)
+    return x < y;
+  else if constexpr (kFn == Fn::LessEqual)
+    return x <= y;
+  else if constexpr (kFn == Fn::IsNan)
+    return std::isnan(x);
+  else if constexpr (kFn == Fn::Min)
+    return minimum(x, y);
+  else if constexpr (kFn == Fn::Max)
+    return maximum(x, y);
+  else if constexpr (kFn == Fn::Clip)
+    return minimum(maximum(x, y), z);
+  else
+    return compute<kFn>(x, y, z);
 }
 
 template <Fn kFn, class T>

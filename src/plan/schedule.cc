@@ -75,7 +75,8 @@ class Planner final : public Lowering {
     Operand to = temporary({from.dtype, from.shape});
     copy(from, to);
     for (const ValueId input : node_->inputs) {
-      if (operand(input) == from && homes_[index_of(input)] != from) operands_[index_of(input)] = to;
+      if (operand(input) == from && homes_[index_of(input)] != from)
+        operands_[index_of(input)] = to;
     }
     return to;
   }
@@ -297,7 +298,9 @@ class Planner final : public Lowering {
 
   void add_step(Step step) {
     std::vector<Step>& steps = schedule_.stages.back().steps;
-    const auto is_being_written = [&](const Operand& x) { return uses_[x.buffer].written == wave_; };
+    const auto is_being_written = [&](const Operand& x) {
+      return uses_[x.buffer].written == wave_;
+    };
     step.source = node_ != nullptr ? node_->source : "";
     step.waits = schedule_.threads == 1 || steps.empty() || !step.kernel || launches_ != 0 ||
                  std::ranges::any_of(step.launch.in, is_being_written);

@@ -9,7 +9,8 @@ namespace ingot {
 
 std::byte* grow(AlignedBuffer& buffer, int64_t bytes, int64_t keep) {
   const int64_t capacity = buffer.capacity();
-  return buffer.reserve(bytes <= capacity ? bytes : std::max(bytes, capacity + (capacity / 2)), keep);
+  return buffer.reserve(bytes <= capacity ? bytes : std::max(bytes, capacity + (capacity / 2)),
+                        keep);
 }
 
 Subgraphs::Subgraphs(const Step& step, std::span<int64_t> symbol_values)

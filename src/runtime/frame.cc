@@ -63,9 +63,8 @@ struct BoundStage final : Work {
 
   void run(size_t step, int64_t task, int lane) override {
     const BoundStep& bound = steps[step];
-    with_context(stage.steps[step].source, [&] {
-      bound.kernel->run(bound.call, {task, scratch + (lane * scratch_bytes)});
-    });
+    with_context(stage.steps[step].source,
+                 [&] { bound.kernel->run(bound.call, {task, scratch + (lane * scratch_bytes)}); });
   }
 
   const Stage& stage;

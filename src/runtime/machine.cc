@@ -11,6 +11,7 @@
 #include <string>
 
 #include "core/checked.h"
+#include "cpu/backend.h"
 #include "cpu/gemm.h"
 #include "runtime/thread_pool.h"
 
@@ -25,7 +26,8 @@ int physical_cores() {
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &allowed)) continue;
     std::string siblings = std::to_string(cpu);
-    std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
+    std::ifstream(
+        fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
         siblings;
     cores.insert(siblings);
   }
@@ -72,6 +74,7 @@ int default_threads() {
 
 double peak_gflops(int threads) {
   using Clock = std::chrono::steady_clock;
+  cpu::instruction_set();  // settles which one is measured
   threads = std::clamp(threads, 1, kMaxThreads);
   Job job(1, threads);
   const Job::Step step{.tasks = threads};

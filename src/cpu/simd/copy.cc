@@ -105,8 +105,10 @@ void copy_block(const Block* args, const Block& to, int64_t rows, int64_t column
     T* target = to.row<T>(r);
     if (to.column_stride == 1 && step == 1) {
       int64_t c = 0;
-      for (; c + kCount <= columns; c += kCount) hn::StoreU(hn::LoadU(d, source + c), d, target + c);
-      if (c < columns) hn::StoreN(hn::LoadN(d, source + c, columns - c), d, target + c, columns - c);
+      for (; c + kCount <= columns; c += kCount)
+        hn::StoreU(hn::LoadU(d, source + c), d, target + c);
+      if (c < columns)
+        hn::StoreN(hn::LoadN(d, source + c, columns - c), d, target + c, columns - c);
     } else if (to.column_stride == 1 && step == 0) {
       std::fill_n(target, columns, *source);
     } else {

@@ -135,9 +135,9 @@ BlockFunction pick_function(Fn fn, DType argument, DType result) {
   }
   if (argument != DType::F32) return nullptr;
   using enum Fn;
-  return find<Neg, Abs, Add, Sub, Mul, Div, Min, Max, PRelu, Clip, Floor, Ceil, Round, Sqrt, Exp, Log,
-              Erf, Tanh, Sigmoid, Softplus, Sin, Cos, Gelu, GeluTanh, Silu, HardSwish, HardSigmoid,
-              MulAdd>(fn);
+  return find<Neg, Abs, Add, Sub, Mul, Div, Min, Max, PRelu, Clip, Floor, Ceil, Round, Sqrt, Exp,
+              Log, Erf, Tanh, Sigmoid, Softplus, Sin, Cos, Gelu, GeluTanh, Silu, HardSwish,
+              HardSigmoid, MulAdd>(fn);
 }
 
 }  // namespace

@@ -35,8 +35,10 @@ HWY_INLINE void store(Vector v, float* to, int64_t count = kLanes) {
 template <class Body>
 HWY_INLINE void for_each_vector(int64_t size, const Body& body) {
   int64_t i = 0;
-  for (; i + kLanes <= size; i += kLanes) [[clang::always_inline]] body(i, kLanes);
-  if (i < size) [[clang::always_inline]] body(i, size - i);
+  for (; i + kLanes <= size; i += kLanes) [[clang::always_inline]]
+    body(i, kLanes);
+  if (i < size) [[clang::always_inline]]
+    body(i, size - i);
 }
 
 // One instruction each. A NaN in `x` stays, and one in the bound is ignored.
@@ -100,7 +102,8 @@ HWY_INLINE V decay(D d, V x) {
   const V rounded = hn::Add(x, hn::Set(d, kRounder));
   const V r = hn::Sub(x, hn::Sub(rounded, hn::Set(d, kRounder)));
   return times_power_of_two<false>(
-      d, polynomial(r, 1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F),
+      d,
+      polynomial(r, 1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F),
       rounded);
 }
 

@@ -1,0 +1,139 @@
+#include "cpu/blocking.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/checked.h"
+
+namespace ingot::cpu {
+namespace {
+
+// A block of weights and the next one stay in the second-level cache while rows stream past.
+constexpr int64_t kDepthBlock = 768;
+constexpr int64_t kPlainDepthBlock = 256;
+
+}  // namespace
+
+Grid::Grid(int64_t batches, int64_t rows, int64_t columns, double depth, int threads,
+           int64_t least_rows)
+    : batches_(batches), rows_(rows), columns_(columns) {
+  const int64_t panels = ceil_div(columns, kPanelWidth);
+  const double cycles = (depth + 8) * kPanelWidth / kMacsPerCycle * static_cast<double>(batches) *
+                        static_cast<double>(rows * panels);
+  const int64_t wanted = tasks_worth(cycles, threads);
+  const int64_t all_lanes = std::min<int64_t>(wanted, threads);
+  const int64_t lanes = batches >= 8 * all_lanes ? 1 : all_lanes / std::gcd(batches, all_lanes);
+
+  // Threads that share rows each fetch them from the core that made them. Threads that share
+  // columns each read the weights, which costs less as those are fetched ahead.
+  double least = 0;
+  for (int64_t down = 1; down <= lanes; ++down) {
+    const int64_t across = std::min(lanes / down, panels);
+    const auto height = static_cast<double>(ceil_div(rows, down));
+    const auto width = static_cast<double>(ceil_div(panels, across) * kPanelWidth);
+    const double cost =
+        (height * width / kMacsPerCycle) + (across > 1 ? height * 0.4 : 0) + (width * 0.08);
+    if (down > rows || (down > 1 && cost >= least)) continue;
+    least = cost;
+    row_lanes_ = down;
+    column_lanes_ = across;
+  }
+
+  // Smaller tasks let a quick thread help a slow one.
+  const int64_t spare = ceil_div(wanted, batches * row_lanes_ * column_lanes_);
+  const int64_t row_cuts = std::clamp<int64_t>(rows / row_lanes_ / least_rows, 1, spare);
+  const int64_t blocks = ceil_div(columns, kColumnBlock);
+  if (blocks % column_lanes_ == 0 || blocks >= 16 * column_lanes_) unit_ = kColumnBlock;
+  const int64_t column_cuts = std::clamp<int64_t>(blocks / column_lanes_, 1, spare / row_cuts);
+  row_parts_ = row_lanes_ * row_cuts;
+  column_parts_ = column_lanes_ * column_cuts;
+}
+
+Grid::Piece Grid::operator[](int64_t task) const {
+  if (tasks() == 1) return {0, {0, rows_}, {0, columns_}};
+  const auto next_digit = [&](int64_t base) { return std::exchange(task, task / base) % base; };
+  const auto nested = [](int64_t count, int64_t lanes, int64_t lane, int64_t cuts, int64_t cut) {
+    const Range outer = part_of(count, lanes, lane);
+    const Range inner = part_of(outer.size(), cuts, cut);
+    return Range{outer.begin + inner.begin, outer.begin + inner.end};
+  };
+  const int64_t column_cuts = column_parts_ / column_lanes_;
+  const int64_t row_cuts = row_parts_ / row_lanes_;
+  const int64_t column_cut = next_digit(column_cuts);
+  const int64_t row_cut = next_digit(row_cuts);
+  const Range units = nested(ceil_div(columns_, unit_), column_lanes_, next_digit(column_lanes_),
+                             column_cuts, column_cut);
+  const Range rows = nested(rows_, row_lanes_, next_digit(row_lanes_), row_cuts, row_cut);
+  return {task, rows, {units.begin * unit_, std::min(units.end * unit_, columns_)}};
+}
+
+int64_t Multiplier::scratch_bytes(bool is_packed) {
+  return is_packed ? 0 : kPlainDepthBlock * (kColumnBlock + (2 * kPanelWidth)) * sizeof(float);
+}
+
+int64_t Multiplier::block_rows(int64_t columns, int64_t depth) {
+  constexpr int64_t kResidentWeights = 48 << 10;  // floats that stay in the second-level cache
+  return columns * depth <= kResidentWeights ? 48 : kMostBlockRows;
+}
+
+void Multiplier::run(Product left, const Weights& weights, Range rows, Range columns, int64_t shift,
+                     const Call& call, const Task& task) const {
+  const TensorRef& result = call.out[0];
+  const Finish finish = epilogue_.finish(call);
+  const int64_t segments = left.segments;
+  const int64_t depth = left.depth;
+  const int64_t most_depth = weights.is_packed ? kDepthBlock : kPlainDepthBlock;
+  Product p = left;
+  p.rows = rows.size();
+  p.c_row_stride = result.stride(0);
+
+  for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
+    // A sliver at the end joins the block before it.
+    const bool is_last = columns.end - column <= kColumnBlock + (2 * kPanelWidth);
+    p.columns = is_last ? columns.end - column : kColumnBlock;
+    p.c = result.as<float>() + (rows.begin * p.c_row_stride) + shift + column;
+    p.accumulates = false;
+
+    const auto multiply_block = [&](Range run, Range part) {
+      const int64_t k = (run.begin * depth) + part.begin;
+      p.segments = run.size();
+      p.depth = part.size();
+      const int64_t count = p.segments * p.depth;
+      const bool ends = k + count == segments * depth;
+      if (left.a_table != nullptr) {
+        p.a_table = left.a_table + (run.begin * p.rows);
+        p.a_skip = left.a_skip + part.begin;
+      } else {
+        p.a = left.a + (part.begin * left.a_depth_stride);
+      }
+      p.b_depth_stride = weights.depth_stride;
+      if (weights.is_packed) {
+        const float* top = weights.data + (column / kPanelWidth * weights.column_stride);
+        p.b = top + (k * kPanelWidth);
+        p.b_panel_stride = weights.column_stride;
+        p.next_b = ends ? top + (ceil_div(p.columns, kPanelWidth) * weights.column_stride)
+                        : p.b + (count * kPanelWidth);
+      } else {
+        p.b = weights.data + (k * weights.depth_stride) + (column * weights.column_stride);
+        p.b_panel_stride = kPanelWidth;
+        // Copying pays once several tiles read it.
+        if (weights.column_stride != 1 || p.columns % kPanelWidth != 0 || p.rows > 12) {
+          const Block from = block_at(p.b, weights.depth_stride, weights.column_stride);
+          p.b = epilogue_.own_scratch<float>(task);
+          p.b_depth_stride = round_up(p.columns, kPanelWidth);
+          copy_(&from, block_at(p.b, p.b_depth_stride), count, p.columns);
+        }
+      }
+      p.finish = ends ? finish.from(rows.begin, shift + column) : Finish();
+      multiply_(p);
+      p.accumulates = true;
+    };
+    const int64_t most_segments = std::max<int64_t>(most_depth / std::max<int64_t>(depth, 1), 1);
+    for_each_block({0, segments}, most_segments, [&](Range run) {
+      for_each_block({0, depth}, most_depth, [&](Range part) { multiply_block(run, part); });
+    });
+    epilogue_.complete(call, rows, {shift + column, shift + column + p.columns}, task);
+  }
+}
+
+}  // namespace ingot::cpu

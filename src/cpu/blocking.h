@@ -1,0 +1,86 @@
+// Divides a matrix product among threads, and a thread's part into blocks that suit the caches.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/epilogue.h"
+
+namespace ingot::cpu {
+
+// The columns that one call of the product function takes: a multiple of every tile's.
+inline constexpr int64_t kColumnBlock = 64;
+inline constexpr int64_t kMostBlockRows = 192;
+
+// Multiplications and additions of one core in a cycle, for cost models.
+inline constexpr double kMacsPerCycle = 32;
+
+// Tasks for `batches` products of one size.
+class Grid {
+ public:
+  struct Piece {
+    int64_t batch = 0;
+    Range rows;
+    Range columns;
+  };
+
+  Grid() = default;
+  // `depth` counts the multiplications of one result, or what it costs as much as. A task has at
+  // least `least_rows` rows where the matrix has.
+  Grid(int64_t batches, int64_t rows, int64_t columns, double depth, int threads,
+       int64_t least_rows = 48);
+
+  int64_t tasks() const { return batches_ * row_parts_ * column_parts_; }
+  Piece operator[](int64_t task) const;
+
+ private:
+  int64_t batches_ = 0;
+  int64_t rows_ = 0;
+  int64_t columns_ = 0;
+  int64_t row_parts_ = 1;
+  int64_t column_parts_ = 1;
+  int64_t column_lanes_ = 1;  // of the threads that share rows
+  int64_t row_lanes_ = 1;
+  int64_t unit_ = kPanelWidth;  // of columns
+};
+
+// Calls `body` for even parts of the range that are at most `most` long.
+template <class Body>
+void for_each_block(Range range, int64_t most, const Body& body) {
+  const int64_t blocks = range.size() <= most ? 1 : (range.size() + most - 1) / most;
+  for (int64_t i = 0; i < blocks; ++i) {
+    const Range part = blocks == 1 ? Range{0, range.size()} : part_of(range.size(), blocks, i);
+    body(Range{range.begin + part.begin, range.begin + part.end});
+  }
+}
+
+// The right operand of a product: panels, or a plain matrix with any strides.
+struct Weights {
+  const float* data = nullptr;
+  bool is_packed = true;
+  int64_t depth_stride = kPanelWidth;
+  int64_t column_stride = 0;  // from one panel to the next, if packed
+};
+
+// Runs products whose left operand the caller describes, with their epilogue.
+class Multiplier {
+ public:
+  explicit Multiplier(Epilogue epilogue) : epilogue_(std::move(epilogue)) {}
+
+  const Epilogue& epilogue() const { return epilogue_; }
+  // What `run` needs at the start of the kernel's own scratch.
+  static int64_t scratch_bytes(bool is_packed);
+  // How many rows `run` should get at a time.
+  static int64_t block_rows(int64_t columns, int64_t depth);
+
+  // `left` has the sizes along k and the fields of a. The results are those rows of the call's
+  // output, and the weights' columns moved right by `shift`.
+  void run(Product left, const Weights& weights, Range rows, Range columns, int64_t shift,
+           const Call& call, const Task& task) const;
+
+ private:
+  Epilogue epilogue_;
+  ProductFunction multiply_ = product_function();
+  BlockFunction copy_ = copy_function(sizeof(float));
+};
+
+}  // namespace ingot::cpu

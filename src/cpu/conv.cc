@@ -1,0 +1,211 @@
+// Convolution as a matrix product whose rows are read in place through a table of pointers.
+#include <algorithm>
+#include <array>
+
+#include "core/checked.h"
+#include "cpu/blocking.h"
+#include "cpu/lower.h"
+#include "cpu/products.h"
+
+namespace ingot::cpu {
+namespace {
+
+constexpr int64_t kMostTableBytes = 256 << 10;
+
+// A row of the product is in segments: one for each tap, or where a tap has few channels, one for
+// all the taps along the last axis, which then lie side by side.
+struct Segments {
+  int64_t count = 0;
+  int64_t taps = 1;  // in each
+  int64_t most_rows = 0;
+};
+
+// Inputs: x and the weights. Values: the pads before, then the output's spatial sizes.
+class ConvKernel {
+ public:
+  ConvKernel(const Conv& op, Segments segments, Epilogue epilogue)
+      : kernel_(op.window.kernel),
+        strides_(op.window.strides),
+        dilations_(op.window.dilations),
+        groups_(op.groups),
+        is_packed_(op.encoding != Encoding::Plain),
+        segments_(segments),
+        multiplier_(std::move(epilogue)) {}
+
+  int64_t prepare(const Call& call) {
+    channels_ = call.in[0].dim(-1) / groups_;
+    filters_ = call.out[0].dim(1) / groups_;
+    const int64_t depth = segments_.count * segments_.taps * channels_;
+    block_rows_ = std::min(Multiplier::block_rows(filters_ * groups_, depth), segments_.most_rows);
+    const double cost = (depth + (multiplier_.epilogue().cycles() * kMacsPerCycle)) * groups_;
+    grid_ = Grid(1, call.out[0].dim(0), filters_, cost, call.threads, block_rows_);
+    return grid_.tasks();
+  }
+
+  void run(const Call& call, Task task) const {
+    const TensorRef& w = call.in[1];
+    auto* own = multiplier_.epilogue().own_scratch<std::byte>(task);
+    auto* table = reinterpret_cast<const float**>(own + Multiplier::scratch_bytes(is_packed_));
+    auto* zeros = reinterpret_cast<float*>(table + (segments_.count * segments_.most_rows));
+    const int64_t zero_count = segments_.taps * channels_ * groups_;
+    std::fill_n(zeros, zero_count, 0.F);
+
+    const Grid::Piece piece = grid_[task.index];
+    for_each_block(piece.rows, block_rows_, [&](Range rows) {
+      fill_table(call, rows, table, zeros, zeros + zero_count);
+      for (int64_t g = 0; g < groups_; ++g) {
+        const Weights weights =
+            is_packed_ ? Weights{w.as<float>() + (g * w.stride(0)), true, kPanelWidth, w.stride(1)}
+                       : Weights{w.as<float>() + (g * filters_ * w.stride(1)), false, w.stride(0),
+                                 w.stride(1)};
+        multiplier_.run({.depth = segments_.taps * channels_,
+                         .a_table = table,
+                         .segments = segments_.count,
+                         .a_skip = g * channels_},
+                        weights, rows, piece.columns, g * filters_, call, task);
+      }
+    });
+  }
+
+ private:
+  // `spare` takes copies of the segments that are partly padding.
+  void fill_table(const Call& call, Range rows, const float** table, const float* zeros,
+                  float* spare) const {
+    const TensorRef& x = call.in[0];
+    const int64_t last = std::ssize(kernel_) - 1;
+    const int64_t* pads = call.values.data();
+    const int64_t* output = pads + last + 1;
+    const int64_t width = x.dims[last + 1];
+    const int64_t pixel = x.strides[last + 1];
+    const int64_t stride = strides_[last];
+    const int64_t across = kernel_[last] / segments_.taps;
+
+    // One line of the output at a time.
+    for (int64_t row = rows.begin; row < rows.end;) {
+      std::array<int64_t, kMaxRank> at;
+      int64_t image = row;
+      for (int64_t axis = last; axis >= 0; --axis) {
+        at[axis] = image % output[axis];
+        image /= output[axis];
+      }
+      const int64_t count = std::min(output[last] - at[last], rows.end - row);
+      const float** entries = table + (row - rows.begin);
+      std::array<int64_t, kMaxRank> tap{};
+      for (int64_t segment = 0; segment < segments_.count; segment += across) {
+        int64_t offset = image * x.strides[0];
+        bool is_inside = true;
+        for (int64_t axis = 0; axis < last; ++axis) {
+          const int64_t i =
+              (at[axis] * strides_[axis]) + (tap[axis] * dilations_[axis]) - pads[axis];
+          is_inside = is_inside && i >= 0 && i < x.dims[axis + 1];
+          offset += is_inside ? i * x.strides[axis + 1] : 0;
+        }
+        const float* line = x.as<float>() + offset;
+        for (int64_t t = 0; t < across; ++t, entries += rows.size()) {
+          const int64_t start = (at[last] * stride) + (t * dilations_[last]) - pads[last];
+          const auto edge = [&](int64_t i) {
+            const int64_t left = start + (i * stride);
+            const int64_t from = std::max<int64_t>(left, 0);
+            const int64_t to = std::min(left + segments_.taps, width);
+            if (!is_inside || from >= to) return zeros;
+            std::fill_n(spare, segments_.taps * channels_, 0.F);
+            std::copy_n(line + (from * pixel), (to - from) * channels_,
+                        spare + ((from - left) * channels_));
+            return static_cast<const float*>(
+                std::exchange(spare, spare + (segments_.taps * channels_)));
+          };
+          int64_t begin = 0;
+          int64_t end = count;
+          for (; begin < end && (!is_inside || start + (begin * stride) < 0); ++begin) {
+            entries[begin] = edge(begin);
+          }
+          for (; end > begin && start + ((end - 1) * stride) + segments_.taps > width; --end) {
+            entries[end - 1] = edge(end - 1);
+          }
+          for (int64_t i = begin; i < end; ++i)
+            entries[i] = line + ((start + (i * stride)) * pixel);
+        }
+        for (int64_t axis = last - 1; axis >= 0 && ++tap[axis] == kernel_[axis]; --axis)
+          tap[axis] = 0;
+      }
+      row += count;
+    }
+  }
+
+  Ints kernel_;
+  Ints strides_;
+  Ints dilations_;
+  int64_t groups_;
+  bool is_packed_;
+  Segments segments_;
+  Multiplier multiplier_;
+
+  int64_t channels_ = 0;  // of one group
+  int64_t filters_ = 0;
+  int64_t block_rows_ = 0;
+  Grid grid_;
+};
+
+bool is_pointwise(const Conv& op, const Operand& x) {
+  const Window& window = op.window;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    if (window.kernel[axis] != 1 || window.strides[axis] != 1 || window.pads_before[axis] != 0 ||
+        window.output[axis] != x.dim(axis + 1)) {
+      return false;
+    }
+  }
+  return op.groups == 1;
+}
+
+Segments segments_of(const Conv& op, const Operand& x) {
+  constexpr int64_t kFewChannels = 16;
+  const Window& window = op.window;
+  const Dim& channels = x.dim(-1);
+  const bool joins = op.groups == 1 && window.dilations.back() == 1 &&
+                     channels.bounds().hi <= kFewChannels && x.strides[x.rank() - 2] == channels;
+  Segments segments{.taps = joins ? window.kernel.back() : 1};
+  segments.count = window.taps() / segments.taps;
+  const int64_t row_bytes = checked_mul(window.taps(), joins ? 4 * channels.bounds().hi : 0) +
+                            checked_mul(segments.count, 8);
+  segments.most_rows = std::clamp<int64_t>(kMostTableBytes / row_bytes, 6, kMostBlockRows);
+  return segments;
+}
+
+}  // namespace
+
+template <>
+void lower(const Conv& op, Lowering& l) {
+  const bool is_packed = op.encoding != Encoding::Plain;
+  const Dim& filters = l.output_type(0).dim(-1);
+  if (op.encoding == Encoding::Winograd2 || op.encoding == Encoding::Winograd4) {
+    lower_winograd(op, l);
+    return;
+  }
+  if (l.input(0).dim(-1) == op.groups && filters == op.groups &&
+      op.is_depthwise(op.groups, op.groups) && (!is_packed || l.input(1).dim(0) == 1)) {
+    lower_depthwise(op, l);
+    return;
+  }
+  const Operand x = l.dense_rows(l.input(0));
+  const Dim depth = floor_div(x.dim(-1), op.groups) * op.window.taps();
+  const Operand w = is_packed ? l.dense_input(1) : l.reshaped(l.input(1), {depth, filters});
+  if (const std::optional<Operand> rows = x.as_rows(); rows && is_pointwise(op, x)) {
+    lower_product("Conv 1x1", *rows, w, is_packed, op.epilogue, l);
+    return;
+  }
+
+  const Segments segments = segments_of(op, x);
+  const Dim copies = segments.taps == 1 ? Dim(0) : depth * segments.most_rows;
+  Launch launch{.name = "Conv",
+                .in = {x, w},
+                .values = op.window.pads_before,
+                .scratch = Multiplier::scratch_bytes(is_packed) +
+                           (segments.count * segments.most_rows * 8) +
+                           (((x.dim(-1) * segments.taps) + copies) * 4),
+                .flops = 2 * element_count(l.output_type(0).shape) * depth};
+  launch.values.insert(launch.values.end(), op.window.output.begin(), op.window.output.end());
+  const Epilogue epilogue(op.epilogue, 2, l, launch);
+  epilogue.emit(ConvKernel(op, segments, epilogue), std::move(launch), l);
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,104 @@
+#include "cpu/simd/depthwise.h"
+
+#include <algorithm>
+
+#include "core/checked.h"
+#include "cpu/epilogue.h"
+#include "cpu/products.h"
+
+namespace ingot::cpu {
+namespace {
+
+// Inputs: x [batch, height, width, C] and the weights. Values: two pads, two sizes of the output.
+class DepthwiseKernel {
+ public:
+  DepthwiseKernel(Window window, Epilogue epilogue)
+      : window_(std::move(window)),
+        epilogue_(std::move(epilogue)),
+        convolve_(depthwise_function(window_.kernel[1], window_.strides[1], window_.dilations[1])) {
+  }
+
+  int64_t prepare(const Call& call) {
+    constexpr int64_t kPieceElements = 8192;  // the results stay in cache for the epilogue
+    const int64_t channels = call.out[0].dim(1);
+    const int64_t width = call.values[3];
+    piece_ = std::min(width, round_up(ceil_div(kPieceElements, channels), 8));
+    across_ = ceil_div(width, piece_);
+    const double cycles = (0.04 * window_.taps()) + 0.15 + epilogue_.cycles();
+    split_ = Split(call.out[0].dim(0) / width * across_, cycles * piece_ * channels, call.threads);
+    return split_.tasks();
+  }
+
+  void run(const Call& call, Task task) const {
+    const TensorRef& x = call.in[0];
+    const TensorRef& w = call.in[1];
+    const TensorRef& y = call.out[0];
+    const int64_t height = call.values[2];
+    const int64_t width = call.values[3];
+    const int64_t dilation = window_.dilations[0];
+    const Finish finish = epilogue_.finish(call);
+    const bool is_packed = w.rank() == 4;
+    DepthwiseLine p{.channels = y.dim(1),
+                    .line_stride = x.stride(1) * dilation,
+                    .pixel_stride = x.stride(2),
+                    .width = x.dim(2),
+                    .taps = window_.kernel[1],
+                    .stride = window_.strides[1],
+                    .dilation = window_.dilations[1],
+                    .tap_stride = w.stride(-2),
+                    .panel_stride = is_packed ? w.stride(1) : kPanelWidth,
+                    .y_stride = y.stride(0)};
+    const Range range = split_[task.index];
+    for (int64_t piece = range.begin; piece < range.end; ++piece) {
+      const int64_t line = piece / across_;
+      const int64_t pixel = piece % across_ * piece_;
+      const int64_t top = (line % height * window_.strides[0]) - call.values[0];
+      const int64_t first = top < 0 ? ceil_div(-top, dilation) : 0;
+      const int64_t last = ceil_div(std::max<int64_t>(x.dim(1) - top, 0), dilation);
+      const int64_t row = (line * width) + pixel;
+      p.pixels = std::min(piece_, width - pixel);
+      p.x = x.as<float>() + (line / height * x.stride(0)) +
+            ((top + (first * dilation)) * x.stride(1));
+      p.lines = std::min(last, window_.kernel[0]) - first;
+      p.left = (pixel * p.stride) - call.values[1];
+      p.weights = w.as<float>() + (first * p.taps * p.tap_stride);
+      p.y = y.as<float>() + (row * p.y_stride);
+      p.finish = finish.from(row, 0);
+      convolve_(p);
+      epilogue_.complete(call, {row, row + p.pixels}, {0, p.channels}, task);
+    }
+  }
+
+ private:
+  Window window_;
+  Epilogue epilogue_;
+  DepthwiseFunction convolve_;
+  int64_t piece_ = 0;   // pixels
+  int64_t across_ = 0;  // pieces in a line
+  Split split_;
+};
+
+}  // namespace
+
+void lower_depthwise(const Conv& op, Lowering& l) {
+  Window window = op.window;
+  Operand x = l.dense_rows(l.input(0));
+  if (window.rank() == 1) {
+    for (Ints* field : {&window.kernel, &window.strides, &window.dilations})
+      field->insert(field->begin(), 1);
+    window.pads_before.insert(window.pads_before.begin(), 0);
+    window.output.insert(window.output.begin(), 1);
+    x = l.reshaped(x, {x.dim(0), 1, x.dim(1), x.dim(2)});
+  }
+  Operand w = l.dense_input(1);
+  if (op.encoding == Encoding::Plain) w = l.reshaped(w, {window.taps(), op.groups});
+  Launch launch{
+      .name = "Conv depthwise",
+      .in = {x, w},
+      .values = {window.pads_before[0], window.pads_before[1], window.output[0], window.output[1]},
+      .flops = 2 * element_count(l.output_type(0).shape) * window.taps()};
+  const Epilogue epilogue(op.epilogue, 2, l, launch);
+  epilogue.emit(DepthwiseKernel(std::move(window), epilogue), std::move(launch), l);
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,135 @@
+#include <algorithm>
+
+#include "cpu/blocking.h"
+#include "cpu/lower.h"
+#include "cpu/products.h"
+
+namespace ingot::cpu {
+namespace {
+
+// Of a matrix among the leading axes of a tensor.
+int64_t batch_offset(const TensorRef& tensor, int64_t batch) {
+  int64_t offset = 0;
+  for (int64_t axis = tensor.rank() - 3; axis >= 0; --axis) {
+    offset += batch % tensor.dims[axis] * tensor.strides[axis];
+    batch /= tensor.dims[axis];
+  }
+  return offset;
+}
+
+class ProductKernel {
+ public:
+  ProductKernel(Epilogue epilogue, bool is_packed)
+      : multiplier_(std::move(epilogue)), is_packed_(is_packed) {}
+
+  int64_t prepare(const Call& call) {
+    const TensorRef& a = call.in[0];
+    const int64_t columns = call.out[0].dim(1);
+    const double depth = a.dim(-1) + (multiplier_.epilogue().cycles() * kMacsPerCycle);
+    block_rows_ = Multiplier::block_rows(columns, a.dim(-1));
+    grid_ = Grid(a.size(0, a.rank() - 2), a.dim(-2), columns, depth, call.threads, block_rows_);
+    return grid_.tasks();
+  }
+
+  void run(const Call& call, Task task) const {
+    const TensorRef& a = call.in[0];
+    const TensorRef& b = call.in[1];
+    const Grid::Piece piece = grid_[task.index];
+    const Weights weights = is_packed_ ? Weights{b.as<float>(), true, kPanelWidth, b.stride(1)}
+                                       : Weights{b.as<float>() + batch_offset(b, piece.batch),
+                                                 false, b.stride(-2), b.stride(-1)};
+    const float* left = a.as<float>() + batch_offset(a, piece.batch);
+    const int64_t top = piece.batch * a.dim(-2);
+    for_each_block(piece.rows, block_rows_, [&](Range rows) {
+      multiplier_.run({.depth = a.dim(-1),
+                       .a = left + (rows.begin * a.stride(-2)),
+                       .a_row_stride = a.stride(-2)},
+                      weights, {top + rows.begin, top + rows.end}, piece.columns, 0, call, task);
+    });
+  }
+
+ private:
+  Multiplier multiplier_;
+  bool is_packed_;
+  int64_t block_rows_ = 0;
+  Grid grid_;
+};
+
+// For doubles and integers, which models seldom multiply. Integers are unsigned, so that they wrap.
+template <class T>
+struct PlainProductKernel {
+  int64_t prepare(const Call& call) {
+    const int64_t columns = call.out[0].dim(1);
+    split = Split(call.out[0].dim(0), 0.5 * call.in[0].dim(-1) * columns, call.threads);
+    return split.tasks();
+  }
+
+  void run(const Call& call, Task task) const {
+    const TensorRef& a = call.in[0];
+    const TensorRef& b = call.in[1];
+    const int64_t columns = call.out[0].dim(1);
+    for (int64_t row = split[task.index].begin; row < split[task.index].end; ++row) {
+      const int64_t batch = row / a.dim(-2);
+      const T* left = a.as<T>() + batch_offset(a, batch) + (row % a.dim(-2) * a.stride(-2));
+      const T* right = b.as<T>() + batch_offset(b, batch);
+      T* __restrict sums = call.out[0].as<T>() + (row * call.out[0].stride(0));
+      std::fill_n(sums, columns, 0);
+      for (int64_t k = 0; k < a.dim(-1); ++k, right += b.stride(-2)) {
+        for (int64_t n = 0; n < columns; ++n) sums[n] += left[k] * right[n];
+      }
+    }
+  }
+
+  Split split;
+};
+
+Operand with_batch(const Operand& matrices, const Shape& result) {
+  if (matrices.rank() == 2) return matrices;
+  Shape shape(result.begin(), result.end() - 2);
+  shape.insert(shape.end(), matrices.shape.end() - 2, matrices.shape.end());
+  return matrices.expanded(shape);
+}
+
+}  // namespace
+
+void lower_product(const char* name, const Operand& a, const Operand& b, bool is_packed,
+                   const Program& epilogue, Lowering& l) {
+  Launch launch{.name = name,
+                .in = {a, b},
+                .scratch = Multiplier::scratch_bytes(is_packed),
+                .flops = 2 * element_count(l.output_type(0).shape) * a.dim(-1)};
+  const Epilogue fused(epilogue, 2, l, launch);
+  fused.emit(ProductKernel(fused, is_packed), std::move(launch), l);
+}
+
+template <>
+void lower(const MatMul& op, Lowering& l) {
+  const Shape& result = l.output_type(0).shape;
+  const bool is_packed = op.encoding != Encoding::Plain;
+  const bool is_float = l.input(0).dtype == DType::F32;
+  Operand a = with_batch(l.dense_rows(l.input(0)), result);
+  Operand b = l.input(1);
+  if (is_packed) {
+    b = l.dense(b);
+  } else {
+    b = with_batch(is_float ? b : l.dense_rows(b), result);
+  }
+  if (is_packed || b.rank() == 2) {
+    const std::optional<Operand> rows = a.as_rows();
+    a = rows ? *rows : *l.dense(a).as_rows();
+  }
+  if (is_float) {
+    lower_product("MatMul", a, b, is_packed, op.epilogue, l);
+    return;
+  }
+  Launch launch{.name = "MatMul", .in = {a, b}, .out = {*l.output_rows(0).as_rows()}};
+  if (a.dtype == DType::F64) {
+    l.emit(PlainProductKernel<double>(), std::move(launch));
+  } else if (size_of(a.dtype) == 4) {
+    l.emit(PlainProductKernel<uint32_t>(), std::move(launch));
+  } else {
+    l.emit(PlainProductKernel<uint64_t>(), std::move(launch));
+  }
+}
+
+}  // namespace ingot::cpu

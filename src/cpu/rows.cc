@@ -1,0 +1,86 @@
+// Softmax and Normalize.
+#include "graph/ops/rows.h"
+
+#include <algorithm>
+
+#include "core/checked.h"
+#include "cpu/blocking.h"
+#include "cpu/lower.h"
+#include "cpu/simd/rows.h"
+
+namespace ingot::cpu {
+namespace {
+
+Operand input_rows(Lowering& l) {
+  const std::optional<Operand> rows = l.input(0).as_rows();
+  return rows ? *rows : *l.dense_input(0).as_rows();
+}
+
+Rows rows_of(const Call& call, Range range) {
+  const TensorRef& x = call.in[0];
+  const TensorRef& y = call.out[0];
+  return {range.size(),
+          x.dim(1),
+          x.as<float>() + (range.begin * x.stride(0)),
+          x.stride(0),
+          y.as<float>() + (range.begin * y.stride(0)),
+          y.stride(0)};
+}
+
+struct SoftmaxKernel {
+  int64_t prepare(const Call& call) {
+    split = Split(call.in[0].dim(0), 40 + (0.7 * call.in[0].dim(1)), call.threads);
+    return split.tasks();
+  }
+  void run(const Call& call, Task task) const {
+    functions.softmax(rows_of(call, split[task.index]), log);
+  }
+
+  bool log = false;
+  RowFunctions functions = row_functions();
+  Split split;
+};
+
+struct NormalizeKernel {
+  int64_t prepare(const Call& call) {
+    const double cycles = 30 + ((0.3 + epilogue.cycles()) * call.in[0].dim(1));
+    split = Split(call.in[0].dim(0), cycles, call.threads);
+    return split.tasks();
+  }
+
+  void run(const Call& call, Task task) const {
+    constexpr int64_t kBlockElements = 4096;
+    const int64_t size = call.in[0].dim(1);
+    const Range range = split[task.index];
+    const int64_t most =
+        epilogue.has_rest() ? round_up(ceil_div(kBlockElements, size), 4) : range.size();
+    for_each_block(range, most, [&](Range rows) {
+      functions.normalize(rows_of(call, rows), epsilon, centred,
+                          epilogue.finish(call).from(rows.begin, 0));
+      epilogue.complete(call, rows, {0, size}, task);
+    });
+  }
+
+  float epsilon = 0;
+  bool centred = true;
+  Epilogue epilogue;
+  RowFunctions functions = row_functions();
+  Split split;
+};
+
+}  // namespace
+
+template <>
+void lower(const Softmax& op, Lowering& l) {
+  l.emit(SoftmaxKernel{op.log},
+         {.name = "Softmax", .in = {input_rows(l)}, .out = {*l.output_rows(0).as_rows()}});
+}
+
+template <>
+void lower(const Normalize& op, Lowering& l) {
+  Launch launch{.name = "Normalize", .in = {input_rows(l)}};
+  const Epilogue epilogue(op.epilogue, 1, l, launch, true);
+  epilogue.emit(NormalizeKernel{op.epsilon, op.centred, epilogue}, std::move(launch), l);
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,64 @@
+// Finishes a tile of results that is in registers, and stores it.
+#if defined(INGOT_CPU_SIMD_FINISH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef INGOT_CPU_SIMD_FINISH_INL_H
+#undef INGOT_CPU_SIMD_FINISH_INL_H
+#else
+#define INGOT_CPU_SIMD_FINISH_INL_H
+#endif
+
+#include "cpu/gemm.h"
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+
+// Calls `body(i)` for each i below a constant, unrolled, so that arrays can stay in registers.
+template <int kCount, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) [[clang::always_inline]]
+    body(i);
+}
+
+// The tile starts at `row` and `column` of what `finish` and `to` describe. Only its first `rows`
+// rows count, and only `last_lanes` lanes of the last vector in each.
+template <int kRows, int kVectors>
+HWY_INLINE void finish_tile(Vector (&tile)[kRows][kVectors], const Finish& finish, int64_t row,
+                            int64_t column, float* to, int64_t to_stride, int64_t rows,
+                            int64_t last_lanes) {
+  const auto lanes = [&](int v) { return v == kVectors - 1 ? last_lanes : kLanes; };
+  if (finish.bias != nullptr) {
+    unrolled<kVectors>([&](int v) HWY_ATTR {
+      const Vector bias = load(finish.bias + column + (v * kLanes), lanes(v));
+      unrolled<kRows>([&](int r) HWY_ATTR { tile[r][v] = hn::Add(tile[r][v], bias); });
+    });
+  }
+  if (finish.addend != nullptr) {
+    unrolled<kRows>([&](int r) HWY_ATTR {
+      if (r >= rows) return;
+      const float* addend = finish.addend + ((row + r) * finish.addend_stride) + column;
+      unrolled<kVectors>([&](int v) HWY_ATTR {
+        tile[r][v] = hn::Add(tile[r][v], load(addend + (v * kLanes), lanes(v)));
+      });
+    });
+  }
+  if (finish.clamps) {
+    const Vector low = splat(finish.low);
+    const Vector high = splat(finish.high);
+    unrolled<kRows>([&](int r) HWY_ATTR {
+      unrolled<kVectors>([&](int v)
+                             HWY_ATTR { tile[r][v] = at_most(at_least(tile[r][v], low), high); });
+    });
+  }
+  to += (row * to_stride) + column;
+  unrolled<kRows>([&](int r) HWY_ATTR {
+    if (r >= rows) return;
+    unrolled<kVectors>(
+        [&](int v) HWY_ATTR { store(tile[r][v], to + (r * to_stride) + (v * kLanes), lanes(v)); });
+  });
+}
+
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
