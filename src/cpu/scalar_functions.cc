@@ -140,7 +140,7 @@ void apply(const Block* args, const Block& result, int64_t /*rows*/, int64_t cou
   const T* y = args[std::min(1, kLast)].row<T>(0);
   const T* z = args[kLast].row<T>(0);
   auto* to = result.row<decltype(evaluate<kFn>(*x, *y, *z))>(0);
-#pragma clang loop vectorize(assume_safety) interleave_count(2) unroll(disable)
+#pragma clang loop unroll(disable)
   for (int64_t i = 0; i < count; ++i) to[i] = evaluate<kFn>(x[i], y[i], z[i]);
 }
 
@@ -150,7 +150,7 @@ void apply_logical(const Block* args, const Block& result, int64_t /*rows*/, int
   const uint8_t* x = args[0].row<uint8_t>(0);
   const uint8_t* y = args[arity(kFn) - 1].row<uint8_t>(0);
   auto* to = result.row<uint8_t>(0);
-#pragma clang loop vectorize(assume_safety)
+#pragma clang loop unroll(disable)
   for (int64_t i = 0; i < count; ++i) {
     to[i] = evaluate<kFn, uint8_t>(x[i] != 0, y[i] != 0, 0) & 1;
   }
@@ -162,7 +162,7 @@ void select(const Block* args, const Block& result, int64_t /*rows*/, int64_t co
   const T* x = args[1].row<T>(0);
   const T* y = args[2].row<T>(0);
   T* to = result.row<T>(0);
-#pragma clang loop vectorize(assume_safety)
+#pragma clang loop unroll(disable)
   for (int64_t i = 0; i < count; ++i) {
     const T if_true = x[i];
     const T if_false = y[i];

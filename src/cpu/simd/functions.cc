@@ -1,7 +1,7 @@
 // The elementwise functions of float32, on vectors.
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
-#include <limits>
 
 #include "cpu/block.h"
 
