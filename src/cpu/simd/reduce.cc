@@ -25,7 +25,7 @@ HWY_INLINE V merge(V a, V b) {
 }
 
 template <Kind kKind, class D>
-HWY_INLINE float merge_lanes(D d, hn::Vec<D> v) {
+HWY_INLINE float merge_lanes(D /*d*/, hn::Vec<D> v) {
   if constexpr (hn::MaxLanes(D()) == 1) {
     return hn::GetLane(v);
   } else {

@@ -52,6 +52,7 @@ using KernelOps = std::tuple<
     Pad,
     Pool,
     Random,
+    Recurrent,
     Reduce,
     RegionPool,
     Resize,

@@ -35,11 +35,18 @@ OperatorTable control_operators();
 OperatorTable einsum_operators();
 OperatorTable elementwise_operators();
 OperatorTable generator_operators();
+OperatorTable indexing_operators();
+OperatorTable integer_product_operators();
 OperatorTable normalization_operators();
+OperatorTable numeric_operators();
+OperatorTable pool_operators();
 OperatorTable product_operators();
 OperatorTable quantize_operators();
+OperatorTable recurrent_operators();
 OperatorTable reduction_operators();
+OperatorTable resampling_operators();
 OperatorTable reshape_operators();
+OperatorTable search_operators();
 OperatorTable sequence_operators();
 OperatorTable slicing_operators();
 
@@ -51,11 +58,18 @@ inline constexpr std::array kFamilies = {
     einsum_operators,
     elementwise_operators,
     generator_operators,
+    indexing_operators,
+    integer_product_operators,
     normalization_operators,
+    numeric_operators,
+    pool_operators,
     product_operators,
     quantize_operators,
+    recurrent_operators,
     reduction_operators,
+    resampling_operators,
     reshape_operators,
+    search_operators,
     sequence_operators,
     slicing_operators,
 };

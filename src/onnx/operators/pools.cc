@@ -1,0 +1,224 @@
+// Pooling, and the operators that undo a window: MaxUnpool, Col2Im and ConvTranspose.
+#include "graph/ops/indexing.h"
+#include "graph/ops/pool.h"
+#include "graph/ops/products.h"
+#include "onnx/operators/arrange.h"
+#include "onnx/operators/families.h"
+#include "onnx/operators/spatial.h"
+
+namespace ingot::importer {
+namespace {
+
+ValueId pool(OnnxNode& node, Pool::Kind kind, ValueId x) {
+  Builder& b = node.builder();
+  const auto [window, after] = window_of(node, b.shape(x), node.integers("kernel_shape"));
+  return to_channels_first(b, b.add(Pool{kind, window, after}, {to_channels_last(b, x)}));
+}
+
+// ONNX counts over the whole input, and with storage_order, over the spatial axes backwards.
+ValueId flat_indices(OnnxNode& node, Term within_image) {
+  Builder& b = node.builder();
+  const Shape& shape = node.shape(0);
+  const int64_t rank = std::ssize(shape);
+  Term index = within_image;
+  if (node.flag("storage_order")) {
+    index = size_term(b, 0);
+    for (int64_t axis = rank - 1; axis >= 2; --axis) {
+      const ValueId size = size_term(b, shape[axis]);
+      index = (index * size) + within_image(Fn::Rem, size);
+      within_image = within_image / size;
+    }
+  }
+  const ValueId image = split_axis(b, iota(b, shape[0] * shape[1], rank - 2), 0, head(shape, 2));
+  return index + (size_term(b, element_count(tail(shape, 2))) * image);
+}
+
+Values max_pool(OnnxNode& node) {
+  Builder& b = node.builder();
+  ValueId x = ranked_input(node, 0, 3);
+  const DType dtype = b.dtype(x);
+  if (size_of(dtype) == 1) x = b.cast(x, DType::F32);
+  Values results{b.cast(pool(node, Pool::Kind::Max, x), dtype)};
+  if (node.has_output(1))
+    results.push_back(flat_indices(node, {b, pool(node, Pool::Kind::ArgMax, x)}));
+  return results;
+}
+
+Values average_pool(OnnxNode& node) {
+  const bool counts_padding = node.flag("count_include_pad");
+  return {pool(node, counts_padding ? Pool::Kind::MeanWithPadding : Pool::Kind::Mean,
+               ranked_input(node, 0, 3))};
+}
+
+Values lp_pool(OnnxNode& node) {
+  Builder& b = node.builder();
+  const ValueId x = ranked_input(node, 0, 3);
+  const auto p = static_cast<double>(node.integer("p", 2));
+  if (p == 2) return {b.map(Fn::Sqrt, {pool(node, Pool::Kind::Sum, b.map(Fn::Mul, {x, x}))})};
+  const auto power = [&](ValueId base, double exponent) {
+    return p == 1 ? base : b.map(Fn::Pow, {base, b.scalar(b.dtype(x), exponent)});
+  };
+  return {power(pool(node, Pool::Kind::Sum, power(b.map(Fn::Abs, {x}), p)), 1 / p)};
+}
+
+// The window slides along the channels, so they are a Pool's one spatial axis.
+Values lrn(OnnxNode& node) {
+  Builder& b = node.builder();
+  const Term x(b, ranked_input(node, 0, 2));
+  const Shape& shape = b.shape(x);
+  const int64_t size = node.integer("size");
+  const ValueId squares = merge_axes(b, x * x, 2, b.rank(x));
+  const Window window{{size}, {1}, {1}, {floor_div(Dim(size) - 1, 2)}, {shape[1]}};
+  const Term sums(b, b.reshape(b.add(Pool{Pool::Kind::Sum, window}, {squares}), shape));
+  const double gain = node.real("alpha", 1e-4F) / static_cast<double>(size);
+  const Term base = (sums * gain) + node.real("bias", 1);
+  const float beta = node.real("beta", 0.75F);
+  if (beta != 0.75F) return {x * base(Fn::Pow, -beta)};
+  // Nearly every model keeps this default, for which two roots are far cheaper than a power.
+  const Term root = base(Fn::Sqrt);
+  return {x / (root * root(Fn::Sqrt))};
+}
+
+// An attribute with `count` entries.
+Ints list_of(const OnnxNode& node, std::string_view name, size_t count, int64_t fallback) {
+  Ints list = node.integers(name, Ints(count, fallback));
+  if (list.size() != count) {
+    throw InvalidModel("{} must have {} entries, but is {}", name, count, to_string(list));
+  }
+  return list;
+}
+
+// The window that would have pooled or convolved an image to `slid`. Without padding or rounding,
+// that image would have the sizes `reach`.
+struct ReversedWindow {
+  ReversedWindow(const OnnxNode& node, const Ints& kernel, const Shape& slid)
+      : window{kernel,
+               list_of(node, "strides", slid.size(), 1),
+               list_of(node, "dilations", slid.size(), 1),
+               {},
+               slid} {
+    const size_t rank = slid.size();
+    if (kernel.size() != rank) {
+      throw InvalidModel("the kernel {} does not fit {} spatial axes", to_string(kernel), rank);
+    }
+    const Ints pads = list_of(node, "pads", 2 * rank, 0);
+    const Ints extra = list_of(node, "output_padding", rank, 0);
+    for (size_t i = 0; i < rank; ++i) {
+      reach.push_back(((slid[i] - 1) * window.strides[i]) +
+                      ((Dim(kernel[i]) - 1) * window.dilations[i]) + 1 + extra[i]);
+      window.pads_before.emplace_back(pads[i]);
+      image.push_back(reach[i] - pads[i] - pads[rank + i]);
+    }
+  }
+
+  Window window;
+  Shape reach;
+  Shape image;
+};
+
+// The indices count in the shape that the attributes imply, and output_shape only adds zeros.
+Values max_unpool(OnnxNode& node) {
+  Builder& b = node.builder();
+  const ValueId x = ranked_input(node, 0, 3);
+  const ReversedWindow undone(node, node.integers("kernel_shape"), tail(b.shape(x), 2));
+  const Shape shape = joined({head(b.shape(x), 2), undone.image});
+  const ValueId blank = filled(b, b.dtype(x), 0, {element_count(shape)});
+  ValueId y =
+      b.reshape(b.add(Scatter{}, {blank, flattened(b, node.input(1)), flattened(b, x)}), shape);
+  if (!node.has_input(2)) return {y};
+  const Shape wanted = node.dims(2, kAnySize);
+  if (wanted.size() != shape.size()) {
+    throw InvalidModel("output_shape {} does not fit {}", to_string(wanted), b.type(x));
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) y = zero_extended(b, y, axis, wanted[axis]);
+  return {y};
+}
+
+// Each channel is a batch item of its own, so that nothing has to be transposed.
+Values col2im(OnnxNode& node) {
+  Builder& b = node.builder();
+  const ValueId x = ranked_input(node, 0, 3, 3);
+  const Shape image = node.dims(1, kAnySize);
+  const Window window = window_of(node, joined({{1, 1}, image}), node.constant_ints(2)).window;
+  const Dim& batch = b.shape(x)[0];
+  const Dim channels = floor_div(b.shape(x)[1], window.taps());
+  const ValueId columns =
+      b.move_axis(b.reshape(x, joined({{batch * channels, window.taps()}, window.output, {1}})), 1,
+                  window.rank() + 1);
+  const ValueId y = b.add(Col2Im{window, image}, {b.cast(columns, DType::F32)});
+  return {b.cast(b.reshape(y, joined({{batch, channels}, image})), b.dtype(x))};
+}
+
+// Applies auto_pad and output_shape, which choose the image and leave the padding to follow.
+void fit_image(const OnnxNode& node, ReversedWindow& undone) {
+  const size_t mode = node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  const Ints wanted = node.integers("output_shape");
+  Window& window = undone.window;
+  const int64_t rank = window.rank();
+  if (wanted.empty() && mode < 2) return;
+  if (!wanted.empty() && std::ssize(wanted) < rank) {
+    throw InvalidModel("output_shape {} does not fit {} spatial axes", to_string(wanted), rank);
+  }
+  for (int64_t i = 0; i < rank; ++i) {
+    undone.image[i] =
+        wanted.empty() ? window.output[i] * window.strides[i] : wanted.end()[i - rank];
+    const Dim total = max(undone.reach[i] - undone.image[i], 0);
+    window.pads_before[i] = mode == 2 ? floor_div(total, 2) : ceil_div(total, 2);
+  }
+}
+
+// x [batch, spatial..., C] and w [C, filters of a group, kernel...] give what each pixel adds at
+// each tap: [batch, spatial..., taps, filters].
+ValueId contributions(Builder& b, ValueId x, ValueId w, int64_t groups, int64_t taps) {
+  const Shape pixels = head(b.shape(x), b.rank(x) - 1);
+  const Dim& channels = b.shape(w)[0];
+  const Dim& filters = b.shape(w)[1];
+  const Shape result = joined({pixels, {taps, filters * groups}});
+  w = b.transpose(b.reshape(w, {channels, filters, taps}), {0, 2, 1});
+  if (groups == 1) {
+    return b.reshape(b.add(MatMul{}, {x, b.reshape(w, {channels, taps * filters})}), result);
+  }
+  const Dim count = element_count(pixels);
+  const Dim depth = floor_div(channels, groups);
+  if (depth == 1) {
+    return b.reshape(
+        b.map(Fn::Mul, {b.reshape(x, {count, 1, groups, 1}), b.transpose(w, {1, 0, 2})}), result);
+  }
+  const ValueId products =
+      b.add(MatMul{}, {b.transpose(b.reshape(x, {count, groups, depth}), {1, 0, 2}),
+                       b.reshape(w, {groups, depth, taps * filters})});
+  return b.reshape(b.transpose(b.reshape(products, {groups, count, taps, filters}), {1, 2, 0, 3}),
+                   result);
+}
+
+Values conv_transpose(OnnxNode& node) {
+  Builder& b = node.builder();
+  const ValueId x = ranked_input(node, 0, 3);
+  const ValueId w = ranked_input(node, 1, b.rank(x), b.rank(x));
+  const int64_t groups = node.integer("group", 1);
+  if (groups < 1) throw InvalidModel("a convolution cannot have {} groups", groups);
+  ReversedWindow undone(node, to_ints(tail(b.shape(w), 2)), tail(b.shape(x), 2));
+  fit_image(node, undone);
+  const ValueId columns = contributions(b, to_channels_last(b, x), w, groups, undone.window.taps());
+  ValueId y = b.add(Col2Im{undone.window, undone.image}, {b.cast(columns, DType::F32)});
+  y = b.cast(y, b.dtype(x));
+  if (node.has_input(2)) y = b.map(Fn::Add, {y, ranked_input(node, 2, 1, 1)});
+  return {to_channels_first(b, y)};
+}
+
+}  // namespace
+
+OperatorTable pool_operators() {
+  static constexpr auto kTable = std::to_array<Operator>({
+      {"AveragePool", average_pool},
+      {"Col2Im", col2im},
+      {"ConvTranspose", conv_transpose},
+      {"LRN", lrn},
+      {"LpPool", lp_pool},
+      {"MaxPool", max_pool},
+      {"MaxUnpool", max_unpool},
+  });
+  return kTable;
+}
+
+}  // namespace ingot::importer

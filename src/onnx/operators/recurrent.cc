@@ -1,0 +1,171 @@
+// RNN, GRU and LSTM. One product projects the inputs of all steps, and a Recurrent does the rest.
+#include "graph/ops/recurrent.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "graph/ops/movement.h"
+#include "graph/ops/products.h"
+#include "onnx/operators/arrange.h"
+#include "onnx/operators/families.h"
+
+namespace ingot::importer {
+namespace {
+
+using Activation = Recurrent::Activation;
+using Cell = Recurrent::Cell;
+
+struct ActivationName {
+  std::string_view name;
+  int parameters = 0;
+  float alpha = 0;
+  float beta = 0;
+};
+
+// In the order of Activation::Kind.
+constexpr auto kActivations = std::to_array<ActivationName>({
+    {"sigmoid"},
+    {"tanh"},
+    {"relu"},
+    {"affine", 2, 1, 0},
+    {"leakyrelu", 1, 0.01F},
+    {"thresholdedrelu", 1, 1},
+    {"scaledtanh", 2, 1, 1},
+    {"hardsigmoid", 2, 0.2F, 0.5F},
+    {"elu", 1, 1},
+    {"softsign"},
+    {"softplus"},
+});
+
+// Those of all directions. Only the functions that have parameters use up an alpha or a beta.
+std::vector<Activation> activations_of(const OnnxNode& node, const std::vector<Activation>& usual,
+                                       int64_t directions) {
+  const std::vector<float> alphas = node.reals("activation_alpha");
+  const std::vector<float> betas = node.reals("activation_beta");
+  size_t next_alpha = 0;
+  size_t next_beta = 0;
+  std::vector<Activation> all;
+  for (std::string name : node.texts("activations")) {
+    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+    const auto* found = std::ranges::find(kActivations, name, &ActivationName::name);
+    if (found == kActivations.end()) throw InvalidModel("there is no activation {:?}", name);
+    all.push_back(
+        {static_cast<Activation::Kind>(found - kActivations.begin()),
+         found->parameters > 0 && next_alpha < alphas.size() ? alphas[next_alpha++] : found->alpha,
+         found->parameters > 1 && next_beta < betas.size() ? betas[next_beta++] : found->beta});
+  }
+  while (all.size() < directions * usual.size()) all.push_back(usual[all.size() % usual.size()]);
+  return all;
+}
+
+// The inputs of a node, with time before batch, in F32, and for one direction.
+class Direction {
+ public:
+  Direction(OnnxNode& node, int64_t number)
+      : node_(&node), b_(&node.builder()), number_(number), hidden_(b_->shape(input(2, 3))[2]) {}
+
+  Values add(const Recurrent& op) const {
+    Builder& b = *b_;
+    const ValueId x = time_first(input(0, 3));
+    const Dim& batch = b.shape(x)[1];
+    const Dim width = op.gates() * hidden_;
+    ValueId gates = b.add(MatMul{}, {x, b.transpose(own(1, 3), {1, 0})});
+    Values extras;
+    if (node_->has_input(3)) {
+      const ValueId biases = b.reshape(own(3, 2), {2 * width});
+      ValueId recurrent = b.slice(biases, 0, width, width);
+      if (op.cell == Cell::GruResetAfter) {
+        extras = {b.slice(recurrent, 0, 2 * hidden_, hidden_)};
+        recurrent = zero_extended(b, b.slice(recurrent, 0, 0, 2 * hidden_), 0, width);
+      }
+      gates = b.map(Fn::Add, {gates, b.map(Fn::Add, {b.slice(biases, 0, 0, width), recurrent})});
+    } else if (op.cell == Cell::GruResetAfter) {
+      extras = {filled(b, DType::F32, 0, {hidden_})};
+    }
+    if (op.is_lstm()) extras = {state(6, batch)};
+    if (op.is_lstm() && node_->has_input(7)) extras.push_back(own(7, 2));
+
+    const ValueId weights = b.reshape(own(2, 3), {op.gates(), hidden_, hidden_});
+    const ValueId lengths =
+        node_->has_input(4) ? node_->input(4) : b.expand(size_term(b, b.shape(x)[0]), {batch});
+    Values inputs{gates, in_panels(b, b.transpose(weights, {0, 2, 1})), b.cast(lengths, DType::I32),
+                  state(5, batch)};
+    inputs.insert(inputs.end(), extras.begin(), extras.end());
+    return b.add_node(op, inputs);
+  }
+
+ private:
+  ValueId input(int64_t index, int64_t rank) const {
+    return b_->cast(ranked_input(*node_, index, rank, rank), DType::F32);
+  }
+  ValueId time_first(ValueId x) const { return node_->flag("layout") ? b_->move_axis(x, 0, 1) : x; }
+  ValueId own_part(ValueId x) const {
+    return b_->reshape(b_->slice(x, 0, number_, 1), tail(b_->shape(x), 1));
+  }
+  ValueId own(int64_t index, int64_t rank) const { return own_part(input(index, rank)); }
+  ValueId state(int64_t index, const Dim& batch) const {
+    if (!node_->has_input(index)) return filled(*b_, DType::F32, 0, {batch, hidden_});
+    return own_part(time_first(input(index, 3)));
+  }
+
+  OnnxNode* node_;
+  Builder* b_;
+  int64_t number_;
+  Dim hidden_;
+};
+
+Values recurrent(OnnxNode& node, Cell cell, const std::vector<Activation>& usual) {
+  Builder& b = node.builder();
+  const size_t direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
+  const int64_t directions = direction == 2 ? 2 : 1;
+  const std::vector<Activation> activations = activations_of(node, usual, directions);
+  std::vector<Values> parts;  // of each result
+  for (int64_t i = 0; i < directions; ++i) {
+    const auto first = activations.begin() + (i * std::ssize(usual));
+    const Recurrent op{
+        cell, direction == 1 || i == 1, {first, first + std::ssize(usual)}, node.real("clip", 0)};
+    const Values results = Direction(node, i).add(op);
+    parts.resize(results.size());
+    for (size_t r = 0; r < results.size(); ++r) {
+      Shape shape = b.shape(results[r]);
+      shape.insert(shape.end() - 2, 1);
+      parts[r].push_back(b.reshape(results[r], shape));
+    }
+  }
+  Values outputs;
+  for (const Values& part : parts) {
+    const int64_t axis = b.rank(part[0]) - 3;
+    const ValueId y = directions == 1 ? part[0] : b.add(Concat{axis}, part);
+    outputs.push_back(
+        b.cast(node.flag("layout") ? b.move_axis(y, axis + 1, 0) : y, b.dtype(node.input(0))));
+  }
+  return outputs;
+}
+
+constexpr Activation kSigmoid{Activation::Kind::Sigmoid};
+constexpr Activation kTanh{Activation::Kind::Tanh};
+
+Values rnn(OnnxNode& node) { return recurrent(node, Cell::Plain, {kTanh}); }
+
+Values gru(OnnxNode& node) {
+  const Cell cell = node.flag("linear_before_reset") ? Cell::GruResetAfter : Cell::Gru;
+  return recurrent(node, cell, {kSigmoid, kTanh});
+}
+
+Values lstm(OnnxNode& node) {
+  const Cell cell = node.flag("input_forget") ? Cell::LstmCoupled : Cell::Lstm;
+  return recurrent(node, cell, {kSigmoid, kTanh, kTanh});
+}
+
+}  // namespace
+
+OperatorTable recurrent_operators() {
+  static constexpr auto kTable = std::to_array<Operator>({
+      {"GRU", gru},
+      {"LSTM", lstm},
+      {"RNN", rnn},
+  });
+  return kTable;
+}
+
+}  // namespace ingot::importer
