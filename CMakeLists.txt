@@ -18,21 +18,28 @@ endif()
 # No contraction: a * b + c rounds the same way wherever the compiler happens to inline it.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
 
+find_package(flatbuffers REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy 1.3 REQUIRED)
 find_package(ONNX 1.22 REQUIRED)
 find_package(Threads REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 include(cmake/Layers.cmake)
 
 ingot_layer(core USES fmt::fmt)
 ingot_layer(graph USES ingot_core)
+ingot_layer(format USES ingot_graph ${XXHASH_LIBRARY})
 ingot_layer(plan USES ingot_graph)
 ingot_layer(cpu USES ingot_plan hwy::hwy)
-ingot_layer(runtime USES ingot_cpu Threads::Threads)
+ingot_layer(runtime USES ingot_cpu ingot_format Threads::Threads)
 ingot_layer(compiler USES ingot_runtime)
 ingot_layer(onnx USES ingot_runtime)
 target_link_libraries(ingot_onnx PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+ingot_layer(engine USES ingot_compiler ingot_onnx)
+
+include(cmake/Generated.cmake)
+include(cmake/Fronts.cmake)
 
 # Kernels are compiled for AVX-512, AVX2 and the baseline on x86, and for NEON on Arm. Each further
 # target would add build time and size but no speed.

@@ -1,6 +1,7 @@
 #include "onnx/import.h"
 
 #include <fmt/ranges.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 
@@ -53,12 +54,14 @@ class Inputs {
   void bind_all() {
     std::set<std::string> names;
     std::vector<std::string> unranked;
+    const std::set<std::string> unbound = unbound_names();
     for (const ValueDef& input : graph_->inputs) {
       if (!names.insert(input.name).second) {
         throw InvalidModel("two inputs are named {:?}", input.name);
       }
-      if (!bind(input)) unranked.push_back(input.name);
+      if (!unbound.contains(input.name) && !bind(input)) unranked.push_back(input.name);
     }
+    for (const std::string& name : unbound) bind_weight(name);
     for (const auto& [name, shape] : options_->shapes) {
       if (names.contains(name)) continue;
       throw InvalidArgument("the model has no input {:?}; its inputs are {}", name, fed_names());
@@ -79,6 +82,33 @@ class Inputs {
     std::vector<std::string> names;
     for (const Port& port : module_->inputs) names.push_back(port.name);
     return names;
+  }
+
+  std::set<std::string> unbound_names() const {
+    std::set<std::string> names;
+    for (const std::string& glob : options_->unbound) {
+      bool is_used = false;
+      for (const auto& [name, tensor] : graph_->initializers) {
+        // Scalars and integers tend to be settings and shapes, which a glob is not meant for.
+        const bool is_weight = is_float(tensor.dtype()) && !tensor.dims().empty();
+        if (name != glob && !(is_weight && fnmatch(glob.c_str(), name.c_str(), 0) == 0)) continue;
+        names.insert(name);
+        is_used = true;
+      }
+      if (!is_used) throw InvalidArgument("the model has no weight that matches {:?}", glob);
+    }
+    return names;
+  }
+
+  void bind_weight(const std::string& name) {
+    const Tensor& tensor = graph_->initializers.at(name);
+    Builder& b = scope_->builder();
+    scope_->bind(name, tensor_item(b, b.input(tensor.type())));
+    module_->inputs.push_back(
+        {.name = name,
+         .dtype = tensor.dtype(),
+         .declared_type = fmt::format("tensor({})", onnx_type_name(onnx_number(tensor.dtype()))),
+         .binding = Port::Binding::Weight});
   }
 
   // False if the input's rank is unknown.
@@ -236,7 +266,7 @@ Values export_output(ValueDef output, Item item, Region& region, std::vector<Por
 Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   using namespace importer;
   constexpr int64_t kMostAddedNodes = 1 << 19;
-  const ModelDef model = read_model(source);
+  ModelDef model = read_model(source);
   require_supported(model);
 
   Module module{.metadata = model.metadata};
@@ -244,6 +274,9 @@ Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   Region region(module.symbols);
   Scope scope(session, region);
   Inputs(model.graph, options, module, scope).bind_all();
+  for (const Port& port : module.inputs) {
+    if (port.binding == Port::Binding::Weight) model.graph.initializers.erase(port.name);
+  }
   const Items results = import_graph(model.graph, scope);
 
   Values outputs;

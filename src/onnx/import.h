@@ -30,6 +30,9 @@ struct ImportOptions {
   std::map<std::string, Interval> dims;                  // by the dim's name
   std::map<std::string, std::vector<DimOption>> shapes;  // by input; replaces the declared shape
 
+  // Globs over the names of initializers to leave out: each becomes an input that the caller binds.
+  std::set<std::string> unbound;
+
   // What follows drops assumptions, or answers a NeedsInputs.
   bool share_dim_names = true;           // if false, only names in `shapes` share a symbol
   std::set<std::string> overridable;     // inputs with an initializer that runs may feed

@@ -1,0 +1,71 @@
+# The command line, the Python package and the C libraries.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+set(version_macro "INGOT_VERSION=\"${PROJECT_VERSION}\"")
+
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
+add_executable(ingot_cli ${cli_sources})
+set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot RUNTIME_OUTPUT_DIRECTORY bin)
+target_compile_definitions(ingot_cli PRIVATE ${version_macro})
+# None of its own code is hot, and its libraries are slow to optimise.
+target_compile_options(ingot_cli PRIVATE -O0)
+target_include_directories(ingot_cli PRIVATE src)
+target_link_libraries(ingot_cli PRIVATE ingot_full CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+# The build folder's package is the module beside links to the sources.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(nanobind CONFIG REQUIRED HINTS "${Python_SITELIB}/nanobind/cmake")
+set(package "${PROJECT_BINARY_DIR}/python/ingot")
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
+  python/native/arrays.cc python/native/module.cc)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
+target_compile_definitions(_native PRIVATE ${version_macro})
+target_link_libraries(_native PRIVATE ingot_full Python::NumPy)
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/python/ingot"
+  python/ingot/*.py python/ingot/*.pyi python/ingot/py.typed)
+file(MAKE_DIRECTORY "${package}")
+foreach(name IN LISTS python_sources)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python/ingot/${name}" "${package}/${name}" SYMBOLIC)
+endforeach()
+
+add_custom_target(product DEPENDS ingot_cli _native)
+
+add_library(ingot_capi OBJECT src/capi/capi.cc)
+target_compile_definitions(ingot_capi PRIVATE ${version_macro})
+target_include_directories(ingot_capi PUBLIC include)
+target_link_libraries(ingot_capi PUBLIC ingot_runtime)
+
+# Builds libFILE.so, which users know as Ingot::NAME and to pkg-config as FILE.
+function(ingot_c_library name file source layer)
+  set(target ingot_shared_${name})
+  add_library(${target} SHARED ${source})
+  set_target_properties(${target} PROPERTIES
+    EXPORT_NAME ${name} OUTPUT_NAME ${file} LIBRARY_OUTPUT_DIRECTORY lib
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  target_link_libraries(${target} PRIVATE ingot_capi ${layer})
+  # Threads of the pool outlive every model, so the library must never be unloaded.
+  target_link_options(${target} PRIVATE LINKER:--no-undefined,--gc-sections,-z,nodelete
+    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/capi/exports.map")
+  install(TARGETS ${target} EXPORT IngotTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+  file(RELATIVE_PATH headers
+    "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+  configure_file(cmake/ingot.pc.in ${file}.pc @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/${file}.pc" DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+ingot_c_library(ingot ingot src/capi/open_full.cc ingot_full)
+ingot_c_library(runtime ingot-runtime src/capi/open_runtime.cc ingot_runtime)
+
+install(TARGETS ingot_cli)
+install(DIRECTORY include/ TYPE INCLUDE)
+install(EXPORT IngotTargets NAMESPACE Ingot:: FILE IngotConfig.cmake
+  DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/Ingot)
+write_basic_package_version_file(IngotConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES "${PROJECT_BINARY_DIR}/IngotConfigVersion.cmake"
+  DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/Ingot)

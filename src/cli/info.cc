@@ -1,0 +1,115 @@
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+
+namespace ingot::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Rows = std::vector<std::vector<std::string>>;
+
+struct Section {
+  std::string_view key;
+  std::string_view role;
+  std::vector<TensorDesc> MemoryReport::* tensors;
+};
+constexpr auto kSections = std::to_array<Section>({
+    {"inputs", "input", &MemoryReport::inputs},
+    {"outputs", "output", &MemoryReport::outputs},
+    {"unbound_weights", "weight", &MemoryReport::unbound_weights},
+    {"states", "state", &MemoryReport::states},
+});
+
+Json json_of(std::optional<int64_t> number) { return number ? Json(*number) : Json(); }
+
+Json json_of(const TensorDesc& desc) {
+  Json shape = desc.shape ? Json::array() : Json();
+  Json range = shape;
+  for (const auto& [name, sizes] : desc.shape.value_or(std::vector<DimDesc>())) {
+    shape.push_back(name.empty() ? Json(sizes.lo) : Json(name));
+    range.push_back(Json::array({sizes.lo, sizes.hi == kUnbounded ? Json() : Json(sizes.hi)}));
+  }
+  return {{"name", desc.port.name},
+          {"dtype", format_as(desc.port.dtype)},
+          {"shape", shape},
+          {"range", range},
+          {"layout", kLayout},
+          {"nbytes", json_of(desc.size.nbytes)},
+          {"unbounded", desc.size.unbounded}};
+}
+
+void print_json(const MemoryReport& report, int threads) {
+  Json all;
+  for (const Section& section : kSections) {
+    Json& list = all[section.key] = Json::array();
+    for (const TensorDesc& desc : report.*section.tensors) list.push_back(json_of(desc));
+  }
+  Json& memory = all["memory"];
+  for (const Region& region : report.regions()) {
+    memory[region.name] = {{"device", kDevice},
+                           {"nbytes", json_of(region.size.nbytes)},
+                           {"unbounded", region.size.unbounded},
+                           {"alignment", region.alignment},
+                           {"movable", region.is_movable}};
+  }
+  memory["lower_bound"] = json_of(report.lower_bound.nbytes);
+  memory["without_reuse"] = json_of(report.without_reuse.nbytes);
+  all["threads"] = threads;
+  fmt::println("{}", all.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+std::string text_of(const ByteSize& size) {
+  return size.nbytes ? readable_bytes(*size.nbytes) : "no bound";
+}
+
+std::string blame(const ByteSize& size) {
+  return size.unbounded.empty() ? ""
+                                : fmt::format("grows with {}", fmt::join(size.unbounded, ", "));
+}
+
+std::string shape_text(const TensorDesc& desc) {
+  std::vector<std::string> dims;
+  for (const auto& [name, range] : desc.shape.value_or(std::vector<DimDesc>{{"..."}})) {
+    if (name.empty()) {
+      dims.push_back(std::to_string(range.lo));
+    } else {
+      dims.push_back(range == Interval() ? name : fmt::format("{}={}", name, range));
+    }
+  }
+  return fmt::format("{}[{}]", desc.port.dtype, fmt::join(dims, ","));
+}
+
+void print_text(const MemoryReport& report, int threads) {
+  Rows tensors;
+  for (const Section& section : kSections) {
+    for (const TensorDesc& desc : report.*section.tensors) {
+      tensors.push_back({std::string(section.role), desc.port.name, shape_text(desc),
+                         std::string(kLayout), text_of(desc.size)});
+    }
+  }
+  print_table(tensors, "<<<<>");
+
+  fmt::println("\nmemory on the {}, for {} thread{}", kDevice, threads, threads == 1 ? "" : "s");
+  Rows regions;
+  for (const Region& region : report.regions()) {
+    regions.push_back({std::string(region.name), text_of(region.size),
+                       fmt::format("aligned to {}", region.alignment),
+                       region.is_movable ? "may move" : "fixed", blame(region.size)});
+    if (region.name != report.workspace.name) continue;
+    regions.push_back({"  lower bound", text_of(report.lower_bound)});
+    regions.push_back({"  without reuse", text_of(report.without_reuse)});
+  }
+  print_table(regions, "<><<<");
+}
+
+}  // namespace
+
+void info(const Request& request) {
+  const auto [model, shapes] = open(request);
+  if (request.graph) return fmt::print("{}", to_string(model->executable()->module().graph));
+  (request.json ? print_json : print_text)(model->memory(shapes), model->threads());
+}
+
+}  // namespace ingot::cli

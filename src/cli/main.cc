@@ -1,0 +1,100 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+
+#include "cli/commands.h"
+
+namespace ingot::cli {
+namespace {
+
+struct CompileOption {
+  const char* key;
+  const char* form;
+  const char* help;
+};
+
+constexpr auto kCompileOptions = std::to_array<CompileOption>({
+    {"dim", "NAME=LOW..HIGH", "The size or range of a named dim"},
+    {"shape", "INPUT=DIM,...", "An input's shape: each dim is a size, a range or a name"},
+    {"precision", "f32", "The precision of arithmetic"},
+    {"device", "cpu", "The device to run on"},
+    {"opt", "all|none", "Whether to rewrite and fuse the graph"},
+    {"overridable", "INPUT", "An input with an initializer that runs may feed"},
+    {"unbound", "WEIGHT", "A weight, or a glob of them, to leave out for the caller to bind"},
+    {"state", "INPUT=OUTPUT", "An output that feeds an input on the next run"},
+    {"max-workspace", "BYTES", "A limit such as 64MiB, met by running the batch in slices"},
+});
+
+CLI::App& add_command(CLI::App& app, const char* name, const char* help, Request& request,
+                      void (*action)(const Request&)) {
+  constexpr const char* kGroup = "Options for an ONNX model";
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.callback([&request, action] { action(request); });
+  command.add_option("model", request.model, "A .onnx or .ingot file")->required();
+  command.add_option("--threads", request.threads, "By default, one for each core");
+  const auto add_repeatable = [&](const CompileOption& option,
+                                  const std::function<void(std::string)>& take) {
+    command.add_option(std::string("--") + option.key, option.help)
+        ->type_name(option.form)
+        ->group(kGroup)
+        ->take_all()
+        ->each(take);
+  };
+  for (const CompileOption& option : kCompileOptions) {
+    add_repeatable(option, [&request, &option](const std::string& value) {
+      request.options.emplace_back(option.key, value);
+    });
+  }
+  add_repeatable({"value", "INPUT=FILE.npy", "The one value of an input to compile for"},
+                 [&request](const std::string& value) { request.values.push_back(value); });
+  command
+      .add_flag_callback(
+          "--independent-dims",
+          [&request] { request.options.emplace_back("independent-dims", ""); },
+          "Do not assume that dims with one name have one size")
+      ->group(kGroup);
+  return command;
+}
+
+void add_commands(CLI::App& app, Request& request) {
+  CLI::App& compiling = add_command(app, "compile", "Compile an ONNX model", request, compile);
+  compiling.add_option("-o,--output", request.output, "The .ingot file to write")->required();
+  compiling.add_option("--side-file", request.side_file, "A file of weights that models share");
+
+  CLI::App& telling = add_command(app, "info", "Show inputs, outputs and memory", request, info);
+  CLI::Option* json = telling.add_flag("--json", request.json, "As JSON");
+  telling.add_flag("--graph", request.graph, "Show the compiled graph instead")->excludes(json);
+
+  CLI::App& running = add_command(app, "run", "Run a model once", request, run);
+  running.add_option("inputs", request.inputs, "NAME=FILE.npy, or FILE.npz");
+  running.add_option("-o,--output", request.output, "The folder for one NAME.npy an output");
+
+  CLI::App& timing = add_command(app, "bench", "Time a model", request, bench);
+  timing.add_option("inputs", request.inputs, "As for run; those left out are made up");
+  timing.add_flag("--profile", request.profile, "Also show the least time of each step");
+  timing.add_option("--seconds", request.seconds, "How long to measure")
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 3600.0));
+}
+
+}  // namespace
+}  // namespace ingot::cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // so that the write fails instead, and is cleaned up
+  ingot::cli::Request request;
+  CLI::App app("Compiles ONNX models and runs them.", "ingot");
+  app.set_version_flag("--version", INGOT_VERSION);
+  app.require_subcommand(1);
+  ingot::cli::add_commands(app, request);
+  try {
+    app.parse(argc, argv);
+    if (std::fflush(stdout) != 0) throw ingot::IoError("cannot write to standard output");
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "ingot: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,241 @@
+#include "engine/engine.h"
+
+#include <fmt/ranges.h>
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "compiler/optimize.h"
+#include "engine/batch.h"
+#include "engine/cache.h"
+#include "engine/onnx_file.h"
+#include "graph/builder.h"
+#include "runtime/evaluate.h"
+
+namespace ingot {
+namespace {
+
+Tensor copy_of(const TensorView& view) {
+  Tensor tensor(view.dtype, {view.dims.begin(), view.dims.end()});
+  std::ranges::copy(checked_bytes("input", view), tensor.mutable_data());
+  return tensor;
+}
+
+// Compiling frees many times what it keeps, and the allocator would otherwise sit on it.
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+Module compile_module(const OnnxSource& source, const CompileOptions& options) {
+  Module module = import_onnx(source, options.import);
+  module.states = options.states;
+  if (options.optimize) optimize(module);
+  module.budget.bytes = options.max_workspace;
+  if (options.optimize || options.max_workspace >= 0)
+    module.budget.batch = independent_batch(module);
+  return module;
+}
+
+bool makes_assumptions(const Module& module) {
+  const auto is_assumed = [](const Port& port) {
+    return !port.has_declared_shape || port.binding == Port::Binding::Fixed;
+  };
+  return module.shares_dim_names || !module.frozen_inputs.empty() ||
+         std::ranges::any_of(module.inputs, is_assumed);
+}
+
+class EngineCompiler final : public Compiler {
+ public:
+  EngineCompiler() = default;
+  EngineCompiler(Source source, CompileOptions options, std::optional<Cache> cache)
+      : file_(std::move(source)), options_(std::move(options)), cache_(std::move(cache)) {}
+
+  StoredModule compile_first() {
+    StoredModule stored = compile(options_);
+    if (!makes_assumptions(stored.module)) file_.reset();
+    return stored;
+  }
+
+  Module ports() const { return import_onnx_ports(file_->onnx()); }
+
+  bool has_source() const override { return file_.has_value(); }
+
+  StoredModule specialize(std::span<const TensorView> inputs,
+                          const std::optional<BrokenAssumption>& broken) override {
+    file_->require_unchanged();
+    if (!declared_) declared_ = ports();
+    if (broken && broken->kind == BrokenAssumption::Kind::EqualDimNames) {
+      options_.import.share_dim_names = false;
+    }
+    CompileOptions options = options_;
+    ImportOptions& import = options.import;
+    for (const TensorView& input : inputs) learn_from(input, import);
+    for (const auto& [name, value] : import.values) {
+      if (std::ranges::count(inputs, name, &TensorView::name) == 0) refuse_missing(name);
+    }
+    for (;;) {
+      try {
+        StoredModule stored = compile(options);
+        options_.import.overridable.merge(import.overridable);
+        return stored;
+      } catch (const NeedsInputs& needs) {
+        if (!answer(needs, inputs, import)) throw;
+      }
+    }
+  }
+
+  Module with_weights(const Module& module, const NamedTensors& weights) override {
+    Module result = module;
+    result.graph = {};
+    result.inputs.clear();
+    Builder builder(result.graph, evaluate_op);
+    Values renamed(module.graph.values.size());
+    const auto rename = [&](Values values) {
+      for (ValueId& value : values) value = renamed[index_of(value)];
+      return values;
+    };
+    for (size_t i = 0; i < module.inputs.size(); ++i) {
+      const ValueId input = module.graph.inputs[i];
+      const auto weight = weights.find(module.inputs[i].name);
+      if (weight == weights.end()) result.inputs.push_back(module.inputs[i]);
+      renamed[index_of(input)] = weight == weights.end()
+                                     ? builder.input(module.graph.type(input))
+                                     : builder.constant(copy_of(view_of("", weight->second)));
+    }
+    for (const Node& node : module.graph.nodes) {
+      builder.set_source(node.source);
+      const Values outputs = builder.add_node(node.op, rename(node.inputs));
+      for (size_t i = 0; i < outputs.size(); ++i) renamed[index_of(node.outputs[i])] = outputs[i];
+    }
+    result.graph.outputs = rename(module.graph.outputs);
+    optimize(result);
+    return_free_memory();
+    return result;
+  }
+
+ private:
+  StoredModule compile(const CompileOptions& options) {
+    const auto make = [&] { return compile_module(file_->onnx(), options); };
+    StoredModule stored{
+        cache_ ? cache_->find_or_make(fmt::format("{} {} {}", build_fingerprint(), file_->digest(),
+                                                  fingerprint(options)),
+                                      make)
+               : make()};
+    return_free_memory();
+    return stored;
+  }
+
+  void learn_from(const TensorView& input, ImportOptions& import) const {
+    const std::string name(input.name);
+    const auto find = [&](const std::vector<Port>& ports) {
+      const size_t index = port_index(ports, name);
+      return index < ports.size() ? &ports[index] : nullptr;
+    };
+    const Port* frozen = find(declared_->frozen_inputs);
+    const Port* port = frozen != nullptr ? frozen : find(declared_->inputs);
+    if (port == nullptr) {
+      throw InvalidArgument("the model has no input {:?}: its inputs are {}", name,
+                            quoted_names(declared_->inputs));
+    }
+    if (input.dtype != port->dtype) {
+      throw InvalidArgument("input {:?}: expected {}, got {}", name, port->dtype, input.dtype);
+    }
+    if (frozen != nullptr) import.overridable.insert(name);
+    if (!port->has_declared_shape && !import.shapes.contains(name)) {
+      import.ranks[name] = std::ssize(input.dims);
+    }
+    if (import.values.contains(name)) import.values[name] = copy_of(input);
+  }
+
+  [[noreturn]] void refuse_missing(const std::string& name) const {
+    throw InvalidArgument("input {:?} is missing: the model's inputs are {}", name,
+                          quoted_names(declared_->inputs));
+  }
+
+  // False if that adds nothing to what the importer has been told.
+  bool answer(const NeedsInputs& needs, std::span<const TensorView> inputs,
+              ImportOptions& import) const {
+    bool is_news = false;
+    for (const std::vector<std::string>* names : {&needs.ranks(), &needs.values()}) {
+      for (const std::string& name : *names) {
+        const auto input = std::ranges::find(inputs, name, &TensorView::name);
+        if (input != inputs.end()) {
+          if (names == &needs.values())
+            is_news |= import.values.emplace(name, copy_of(*input)).second;
+        } else if (import.overridable.erase(name) != 0) {
+          is_news = true;
+        } else {
+          refuse_missing(name);
+        }
+      }
+    }
+    return is_news;
+  }
+
+  std::optional<OnnxFile> file_;
+  CompileOptions options_;
+  std::optional<Cache> cache_;
+  std::optional<Module> declared_;
+};
+
+void require_within_budget(const Model& model) {
+  const Budget& budget = model.module().budget;
+  if (budget.bytes < 0) return;
+  const ByteSize size = model.memory().workspace.size;
+  if (!size.nbytes) {
+    throw InvalidArgument("the workspace has no bound until these dims have a range: {}",
+                          fmt::join(size.unbounded, ", "));
+  }
+  if (*size.nbytes > budget.bytes) {
+    throw InvalidArgument(
+        "the workspace cannot be held to {} bytes: the smallest on {} threads is {} bytes{}",
+        budget.bytes, model.threads(), *size.nbytes,
+        budget.batch < 0 ? ", as the model has no batch of independent items to slice" : "");
+  }
+}
+
+std::shared_ptr<Model> open_onnx(Source source, const CompileOptions& options, int threads,
+                                 std::optional<Cache> cache) {
+  threads = resolve_threads(threads);
+  auto compiler = std::make_unique<EngineCompiler>(std::move(source), options, std::move(cache));
+  try {
+    StoredModule stored = compiler->compile_first();
+    auto model = std::make_shared<Model>(std::move(stored), threads, std::move(compiler));
+    require_within_budget(*model);
+    return model;
+  } catch (const NeedsInputs& needs) {
+    if (!options.states.empty() || options.max_workspace >= 0 || !options.import.unbound.empty()) {
+      throw;
+    }
+    PendingModule pending{compiler->ports(), needs.what()};
+    return std::make_shared<Model>(std::move(pending), threads, std::move(compiler));
+  }
+}
+
+bool is_compiled(const Source& source) {
+  return has_ingot_magic(source.data.bytes) || source.path.ends_with(".ingot");
+}
+
+}  // namespace
+
+std::shared_ptr<Model> compile_model(Source source, const CompileOptions& options, int threads) {
+  if (is_compiled(source)) throw InvalidArgument("expected an ONNX model, got a compiled one");
+  return open_onnx(std::move(source), options, threads, std::nullopt);
+}
+
+std::shared_ptr<Model> load_model(Source source, const CompileOptions& options, int threads,
+                                  bool use_cache) {
+  if (!is_compiled(source)) {
+    return open_onnx(std::move(source), options, threads,
+                     use_cache ? Cache::from_environment() : std::nullopt);
+  }
+  if (fingerprint(options) != fingerprint({})) {
+    throw InvalidArgument("compile options apply to an ONNX model, and this one is compiled");
+  }
+  return std::make_shared<Model>(read_module(std::move(source.data), source.path), threads,
+                                 std::make_unique<EngineCompiler>());
+}
+
+}  // namespace ingot

@@ -1,0 +1,325 @@
+#include "runtime/context.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "core/checked.h"
+#include "runtime/slicer.h"
+
+namespace ingot {
+namespace {
+
+// Memory that is reserved but never touched costs nothing, and spares later runs from growing it.
+constexpr int64_t kMostReserved = int64_t{1} << 30;
+
+// Each assumption is dropped at most once, and other threads may get in between.
+constexpr int kMostCompilations = 16;
+
+int64_t to_reserve(const ByteSize& size) {
+  return size.nbytes.value_or(kUnbounded) <= kMostReserved ? *size.nbytes : 0;
+}
+
+struct Extent {
+  std::string_view role;
+  std::string_view name;
+  std::span<const std::byte> bytes;
+};
+
+Extent extent_of(std::string_view role, const TensorView& tensor) {
+  return {role, tensor.name, checked_bytes(role, tensor)};
+}
+
+void require_apart(const Extent& a, const Extent& b) {
+  const auto start = [](const Extent& e) { return reinterpret_cast<uintptr_t>(e.bytes.data()); };
+  const auto end = [&](const Extent& e) { return start(e) + e.bytes.size(); };
+  if (std::max(start(a), start(b)) >= std::min(end(a), end(b))) return;
+  const auto text = [&](const Extent& e) {
+    return fmt::format("{}{} at {:#x}..{:#x}", e.role,
+                       e.name.empty() ? "" : fmt::format(" {:?}", e.name), start(e), end(e));
+  };
+  throw InvalidArgument("{} overlaps {}", text(a), text(b));
+}
+
+void require_apart_from_weights(const Extent& written, const Model::Snapshot& snapshot) {
+  for (const NamedTensors* weights : {&snapshot.weights, &snapshot.packed_weights}) {
+    for (const auto& [name, tensor] : *weights) {
+      require_apart(written, extent_of("weight", view_of(name, tensor)));
+    }
+  }
+}
+
+}  // namespace
+
+struct Context::Runner {
+  explicit Runner(std::shared_ptr<const Executable> shared)
+      : executable(std::move(shared)),
+        arguments(executable->module()),
+        frame(executable->schedule(), executable->module().symbols.size()) {
+    if (executable->module().budget.batch >= 0) slicer.emplace(*executable);
+  }
+
+  std::shared_ptr<const Executable> executable;
+  Arguments arguments;
+  Frame frame;
+  std::optional<Slicer> slicer;
+};
+
+Context::Context(Model& model) : model_(&model) {
+  const Module& module = model.module();
+  states_.resize(module.states.size());
+  targets_.resize(module.outputs.size());
+  outputs_.reserve(module.outputs.size());
+  const MemoryReport report = states_.empty() ? MemoryReport() : model.memory();
+  for (size_t i = 0; i < states_.size(); ++i) {
+    State& state = states_[i];
+    state.name = module.states[i].input;
+    state.output = port_index(module.outputs, module.states[i].output);
+    state.dtype = module.outputs[state.output].dtype;
+    for (const TensorDesc& desc : report.states) {
+      if (desc.port.name == state.name) state.capacity = to_reserve(desc.size);
+    }
+    targets_[state.output].state = &state;
+  }
+  for (size_t i = 0; i < targets_.size(); ++i) {
+    if (targets_[i].state != nullptr) continue;
+    const Port& port = module.outputs[i];
+    targets_[i].result = &outputs_.emplace_back(TensorView{port.name, port.dtype});
+  }
+}
+
+Context::~Context() = default;
+
+void Context::lock() {
+  if (is_busy_.test_and_set(std::memory_order_acquire)) {
+    throw InvalidArgument("the context is in use by another thread: give each thread its own");
+  }
+}
+
+void Context::set_workspace(std::optional<std::span<std::byte>> memory) {
+  if (memory) {
+    const std::shared_ptr<const Model::Snapshot> snapshot = model_->snapshot();
+    const int64_t least = snapshot->variants.empty()
+                              ? 0
+                              : least_workspace(snapshot->variants[0].executable->schedule());
+    if (std::ssize(*memory) < least) {
+      throw InvalidArgument("workspace: expected at least {} bytes, got {}", least, memory->size());
+    }
+    if (!memory->empty() &&
+        reinterpret_cast<uintptr_t>(memory->data()) % kWorkspaceAlignment != 0) {
+      throw InvalidArgument("workspace: expected memory aligned to {} bytes, got the address {}",
+                            kWorkspaceAlignment, fmt::ptr(memory->data()));
+    }
+    require_apart_from_weights({"the workspace", "", *memory}, *snapshot);
+    own_workspace_ = {};
+  }
+  given_workspace_ = memory;
+}
+
+void Context::run(std::span<const TensorView> inputs, std::span<const TensorView> out,
+                  std::vector<StepProfile>* profile) {
+  for (int compilations = 0;; ++compilations) {
+    const std::shared_ptr<const Model::Snapshot> snapshot = model_->snapshot();
+    std::optional<BrokenAssumption> broken;
+    for (size_t i = 0; i < snapshot->variants.size(); ++i) {
+      Runner& runner = runner_for(snapshot->variants[i].executable, i);
+      std::optional<BrokenAssumption> found = match(runner, *snapshot, inputs);
+      if (!found) {
+        // Where sizes that should be equal differ, that is the likely cause of any failure.
+        const bool is_suspect = broken && broken->kind == BrokenAssumption::Kind::EqualDimNames;
+        return with_context(is_suspect ? std::string_view(broken->problem) : "",
+                            [&] { execute(runner, *snapshot, inputs, out, profile); });
+      }
+      broken = std::move(found);
+    }
+    if (compilations == kMostCompilations) throw InvalidArgument("{}", broken->problem);
+    model_->specialize(*snapshot, inputs, broken);
+  }
+}
+
+Context::Runner& Context::runner_for(const std::shared_ptr<const Executable>& executable,
+                                     size_t position) {
+  if (position == runners_.size()) runners_.emplace_back();
+  std::unique_ptr<Runner>& runner = runners_[position];
+  if (!runner || runner->executable != executable) runner = std::make_unique<Runner>(executable);
+  return *runner;
+}
+
+std::optional<BrokenAssumption> Context::match(Runner& runner, const Model::Snapshot& snapshot,
+                                               std::span<const TensorView> inputs) {
+  Arguments& arguments = runner.arguments;
+  arguments.clear();
+  for (const TensorView& input : inputs) {
+    if (auto broken = arguments.add_input(input)) return broken;
+  }
+  for (const auto& [name, tensor] : snapshot.weights) {
+    if (auto broken = arguments.add("weight", view_of(name, tensor))) return broken;
+  }
+  // States that are set go first, since they may tell the sizes of those that are not.
+  for (const bool is_set : {true, false}) {
+    for (State& state : states_) {
+      if (state.is_set != is_set) continue;
+      if (!is_set) state.fill_with_zeros(arguments);
+      if (auto broken = arguments.add("state", state.view())) return broken;
+    }
+  }
+  return arguments.finish();
+}
+
+void Context::execute(Runner& runner, const Model::Snapshot& snapshot,
+                      std::span<const TensorView> inputs, std::span<const TensorView> out,
+                      std::vector<StepProfile>* profile) {
+  for (Target& target : targets_) target.given = nullptr;
+  for (const TensorView& tensor : out) {
+    Target& target = targets_[target_index(tensor.name)];
+    if (target.given != nullptr) throw InvalidArgument("output {:?} is given twice", tensor.name);
+    if (tensor.dtype != target.result->tensor.dtype) {
+      throw InvalidArgument("output {:?}: expected {}, got {}", tensor.name,
+                            target.result->tensor.dtype, tensor.dtype);
+    }
+    target.given = &tensor;
+  }
+  check_overlaps(snapshot, inputs, out);
+  runner.executable->check_weights();
+  if (!given_workspace_ && own_workspace_.data() == nullptr) {
+    const bool varies = !runner.executable->schedule().binds.empty();
+    const auto is_bounded = [&](uint32_t id) {
+      return runner.executable->module().symbols[id].bounds().hi != kUnbounded;
+    };
+    if (varies && std::ranges::all_of(runner.executable->schedule().binds, is_bounded)) {
+      own_workspace_.reserve(to_reserve(memory_report(*runner.executable).workspace.size));
+    }
+  }
+
+  if (runner.slicer) {
+    runner.slicer->run(runner.frame, runner.arguments.refs(), runner.arguments.symbols(), *this,
+                       profile);
+  } else {
+    runner.frame.run(runner.arguments.refs(), *this, profile);
+  }
+  for (State& state : states_) {
+    std::swap(state.current, state.next);
+    state.dims = targets_[state.output].dims;
+    state.is_set = true;
+  }
+}
+
+size_t Context::target_index(std::string_view name) const {
+  const std::vector<Port>& ports = model_->module().outputs;
+  const size_t index = port_index(ports, name);
+  if (index == ports.size()) {
+    throw InvalidArgument("the model has no output {:?}: its outputs are {}", name,
+                          quoted_names(ports));
+  }
+  if (targets_[index].state != nullptr) {
+    throw InvalidArgument("output {:?} is a state, and stays in the context", name);
+  }
+  return index;
+}
+
+const Context::Output& Context::output_named(std::string_view name) const {
+  return *targets_[target_index(name)].result;
+}
+
+void Context::check_overlaps(const Model::Snapshot& snapshot, std::span<const TensorView> inputs,
+                             std::span<const TensorView> out) const {
+  const auto require_alone = [&](const Extent& written, std::span<const TensorView> outputs) {
+    for (const TensorView& input : inputs) require_apart(written, extent_of("input", input));
+    for (const TensorView& other : outputs) require_apart(written, extent_of("output", other));
+    require_apart_from_weights(written, snapshot);
+  };
+  if (given_workspace_) require_alone({"the workspace", "", *given_workspace_}, out);
+  for (size_t i = 0; i < out.size(); ++i) require_alone(extent_of("output", out[i]), out.first(i));
+}
+
+std::byte* Context::workspace(int64_t arena_bytes) {
+  const int64_t bytes = workspace_for_arena(arena_bytes);
+  const int64_t budget = model_->module().budget.bytes;
+  if (budget >= 0 && bytes > budget) {
+    throw InvalidArgument(
+        "these inputs need a workspace of {} bytes on {} threads, and the model's budget is {}",
+        bytes, model_->threads(), budget);
+  }
+  if (!given_workspace_) return own_workspace_.reserve(bytes);
+  if (std::ssize(*given_workspace_) < bytes) {
+    throw InvalidArgument("workspace: expected at least {} bytes for these inputs, got {}", bytes,
+                          given_workspace_->size());
+  }
+  std::byte* start = given_workspace_->data();
+  return start + (-reinterpret_cast<uintptr_t>(start) % kAlignment);
+}
+
+std::byte* Context::output(size_t index, std::span<const int64_t> dims, int64_t bytes) {
+  Target& target = targets_[index];
+  target.dims.assign(dims.begin(), dims.end());
+  if (target.state != nullptr) {
+    return target.state->next.reserve(std::max(bytes, target.state->capacity));
+  }
+  auto& [tensor, owner] = *target.result;
+  tensor.dims = target.dims;
+  if (target.given != nullptr) {
+    if (!std::ranges::equal(target.given->dims, dims)) {
+      throw InvalidArgument("output {:?}: expected shape {}, got {}", tensor.name, to_string(dims),
+                            to_string(target.given->dims));
+    }
+    if (owner) target.spare = std::exchange(owner, nullptr);
+    tensor.data = target.given->data;
+  } else {
+    if (owner.use_count() != 1) std::swap(owner, target.spare);
+    if (owner.use_count() != 1) owner = std::make_shared<AlignedBuffer>();
+    std::atomic_thread_fence(std::memory_order_acquire);  // after whoever let go of it
+    tensor.data = owner->reserve(bytes);
+  }
+  return static_cast<std::byte*>(const_cast<void*>(tensor.data));
+}
+
+void Context::State::fill_with_zeros(const Arguments& arguments) {
+  arguments.least_dims(arguments.find(name).value(), dims);
+  const int64_t bytes = checked_mul(checked_product(dims), size_of(dtype));
+  std::memset(current.reserve(std::max(bytes, capacity)), 0, bytes);
+}
+
+Context::State& Context::state_named(std::string_view name) {
+  const auto found = std::ranges::find(states_, name, &State::name);
+  if (found == states_.end()) throw InvalidArgument("the model has no state {:?}", name);
+  return *found;
+}
+
+Arguments& Context::fresh_arguments() {
+  Arguments& arguments = runner_for(model_->snapshot()->variants[0].executable, 0).arguments;
+  arguments.clear();
+  return arguments;
+}
+
+TensorView Context::state(std::string_view name) {
+  State& state = state_named(name);
+  if (!state.is_set) state.fill_with_zeros(fresh_arguments());
+  return state.view();
+}
+
+void Context::set_state(const TensorView& tensor) {
+  State& state = state_named(tensor.name);
+  if (const auto broken = fresh_arguments().add("state", tensor)) {
+    throw InvalidArgument("{}", broken->problem);
+  }
+  // Through the other buffer, since the data may be this state's own.
+  const std::span<const std::byte> bytes = checked_bytes("state", tensor);
+  std::ranges::copy(bytes, state.next.reserve(std::max(std::ssize(bytes), state.capacity)));
+  std::swap(state.current, state.next);
+  if (tensor.dims.data() != state.dims.data()) {
+    state.dims.assign(tensor.dims.begin(), tensor.dims.end());
+  }
+  state.is_set = true;
+}
+
+void Context::reset_state() {
+  for (State& state : states_) state.is_set = false;
+}
+
+int64_t Context::growable_bytes() const {
+  int64_t bytes = 0;
+  for (const auto& runner : runners_) bytes += runner ? runner->frame.growable_bytes() : 0;
+  return bytes;
+}
+
+}  // namespace ingot

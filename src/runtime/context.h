@@ -1,0 +1,100 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/aligned_buffer.h"
+#include "runtime/frame.h"
+#include "runtime/model.h"
+
+namespace ingot {
+
+// One request at a time on a model: its workspace, its state and its outputs. A caller that may
+// share it between threads holds a std::lock_guard on it, which throws instead of waiting.
+class Context final : private RunMemory {
+ public:
+  struct Output {
+    TensorView tensor;
+    // The memory, unless the caller gave it. Later runs reuse it only if no one else holds it.
+    std::shared_ptr<AlignedBuffer> owner;
+  };
+
+  // The model outlives the context.
+  explicit Context(Model& model);
+  ~Context() override;
+
+  void lock();
+  void unlock() { is_busy_.clear(std::memory_order_release); }
+
+  // Later runs use this memory. None goes back to memory of the context's own.
+  void set_workspace(std::optional<std::span<std::byte>> memory);
+
+  // Outputs named in `out` are written there. If the run fails, the state stays as it was.
+  void run(std::span<const TensorView> inputs, std::span<const TensorView> out = {},
+           std::vector<StepProfile>* profile = nullptr);
+  // In the model's order, states left out. Valid after a run that succeeded, until the next.
+  std::span<const Output> outputs() const { return outputs_; }
+  const Output& output_named(std::string_view name) const;
+
+  // By the name of the input. Valid until the next call that changes the context.
+  TensorView state(std::string_view name);
+  // Copies the data.
+  void set_state(const TensorView& tensor);
+  // The next run starts from zeros, in the smallest shapes that fit its other inputs.
+  void reset_state();
+
+  int64_t growable_bytes() const;
+
+ private:
+  struct Runner;
+  struct State {
+    std::string_view name;
+    DType dtype = DType::F32;
+    size_t output = 0;
+    int64_t capacity = 0;  // reserved at once, where the ranges give a bound
+    bool is_set = false;
+    Ints dims;
+    AlignedBuffer current;
+    AlignedBuffer next;
+
+    TensorView view() const { return {name, dtype, dims, current.data()}; }
+    void fill_with_zeros(const Arguments& arguments);
+  };
+  // Where one of the module's outputs goes.
+  struct Target {
+    Ints dims;
+    const TensorView* given = nullptr;
+    State* state = nullptr;
+    Output* result = nullptr;
+    std::shared_ptr<AlignedBuffer> spare;  // for when the caller still holds the latest result
+  };
+
+  std::byte* workspace(int64_t arena_bytes) override;
+  std::byte* output(size_t index, std::span<const int64_t> dims, int64_t bytes) override;
+
+  Runner& runner_for(const std::shared_ptr<const Executable>& executable, size_t position);
+  std::optional<BrokenAssumption> match(Runner& runner, const Model::Snapshot& snapshot,
+                                        std::span<const TensorView> inputs);
+  void execute(Runner& runner, const Model::Snapshot& snapshot, std::span<const TensorView> inputs,
+               std::span<const TensorView> out, std::vector<StepProfile>* profile);
+  void check_overlaps(const Model::Snapshot& snapshot, std::span<const TensorView> inputs,
+                      std::span<const TensorView> out) const;
+  size_t target_index(std::string_view name) const;
+  State& state_named(std::string_view name);
+  Arguments& fresh_arguments();
+
+  Model* model_;
+  std::atomic_flag is_busy_;
+  std::vector<std::unique_ptr<Runner>> runners_;  // one for each of the model's variants
+  std::optional<std::span<std::byte>> given_workspace_;
+  AlignedBuffer own_workspace_;
+  std::vector<State> states_;
+  std::vector<Target> targets_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace ingot
