@@ -1,0 +1,109 @@
+// Rewrites that do arithmetic once, when compiling, instead of in each run.
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/rules.h"
+#include "graph/ops/pad.h"
+#include "graph/ops/products.h"
+
+namespace ingot::rules {
+namespace {
+
+template <class Test>
+bool is_all(const Site& s, ValueId value, const Test& test) {
+  const Tensor* tensor = s.known(value);
+  return tensor != nullptr && tensor->dtype() == DType::F32 &&
+         std::ranges::all_of(tensor->values<float>(), test);
+}
+
+// For `fn` of something and a finite constant for each column of it: the two, in that order.
+std::optional<std::pair<ValueId, ValueId>> with_row(const Site& s, ValueId value, Fn fn) {
+  const Values* args = s.arguments(value, fn);
+  for (int i = 0; args != nullptr && i < (fn == Fn::Div ? 1 : 2); ++i) {
+    const ValueId x = (*args)[i];
+    const ValueId row = (*args)[1 - i];
+    const Shape& shape = s.shape(row);
+    const auto is_usable = [&](float v) { return std::isfinite(v) && (fn != Fn::Div || v != 0); };
+    if (s.shape(x) == s.shape(value) && (shape.empty() || element_count(shape) == shape.back()) &&
+        is_all(s, row, is_usable)) {
+      return std::pair(x, row);
+    }
+  }
+  return std::nullopt;
+}
+
+// The node, if it is a product with constant weights whose last axis is that of its result.
+const Node* weighted_product(const Site& s, ValueId value) {
+  const bool is_product = s.private_producer<Conv>(value) || s.private_producer<MatMul>(value);
+  const Node* node = is_product ? s.graph().producer(value) : nullptr;
+  return node != nullptr && s.known(node->inputs[1]) != nullptr ? node : nullptr;
+}
+
+}  // namespace
+
+// x + 0, x - 0, x * 1, x / 1 => x
+Replacement drop_neutral(Site& s) {
+  for (const Fn fn : {Fn::Add, Fn::Sub, Fn::Mul, Fn::Div}) {
+    const Values* args = s.arguments(s.result(), fn);
+    if (args == nullptr) continue;
+    const float neutral = fn == Fn::Add || fn == Fn::Sub ? 0 : 1;
+    const auto is_neutral = [&](float value) { return value == neutral; };
+    if (is_all(s, (*args)[1], is_neutral)) return (*args)[0];
+    if ((fn == Fn::Add || fn == Fn::Mul) && is_all(s, (*args)[0], is_neutral)) return (*args)[1];
+  }
+  return std::nullopt;
+}
+
+// x^1 => x; x^2 => x * x; x^3 => x * x * x; x^-1 => 1 / x
+Replacement expand_power(Site& s) {
+  const auto power = s.with_number(s.result(), Fn::Pow);
+  if (!power) return std::nullopt;
+  const auto [x, exponent] = *power;
+  if (exponent == 1) return x;
+  if (exponent == 2) return s.map(Fn::Mul, {x, x});
+  if (exponent == 3) return s.map(Fn::Mul, {s.map(Fn::Mul, {x, x}), x});
+  if (exponent == -1) return s.map(Fn::Div, {s.scalar(s.dtype(x), 1), x});
+  return std::nullopt;
+}
+
+// (x w + b) * g => x (w * g) + b * g; (x w + b) + c => x w + (b + c)
+Replacement fold_into_weights(Site& s) {
+  for (const Fn fn : {Fn::Mul, Fn::Div, Fn::Add}) {
+    const auto outer = with_row(s, s.result(), fn);
+    if (!outer) continue;
+    const auto [x, row] = *outer;
+    const auto biased = s.is_private(x) ? with_row(s, x, Fn::Add) : std::nullopt;
+    const Node* product = weighted_product(s, biased ? biased->first : x);
+    if (product == nullptr || (fn == Fn::Add && !biased)) return std::nullopt;
+    if (fn == Fn::Add) return s.map(fn, {biased->first, s.map(fn, {biased->second, row})});
+
+    const ValueId weights = product->inputs[1];
+    if (!s.is_private(weights)) return std::nullopt;
+    const ValueId factors = s.reshape(row, {element_count(s.shape(row))});
+    s.set_source(product->source);
+    const ValueId scaled = s.add(product->op, {product->inputs[0], s.map(fn, {weights, factors})});
+    return biased ? s.map(Fn::Add, {scaled, s.map(fn, {biased->second, row})}) : scaled;
+  }
+  return std::nullopt;
+}
+
+// conv(pad(x, zeros)) => conv(x) with wider pads
+Replacement fold_pad(Site& s) {
+  const auto pad = s.op<Conv>() ? s.producer<Pad>(s.operand(0)) : std::nullopt;
+  if (!pad || pad->op.mode != Pad::Mode::Constant || s.number(pad->input(1)) != 0.0) {
+    return std::nullopt;
+  }
+  for (const Shape* amounts : {&pad->op.before, &pad->op.after}) {
+    const auto adds = [](const Dim& amount) { return always_at_most(0, amount); };
+    if (amounts->front() != 0 || amounts->back() != 0 || !std::ranges::all_of(*amounts, adds)) {
+      return std::nullopt;
+    }
+  }
+  Conv conv = *s.op<Conv>();
+  for (int64_t axis = 0; axis < conv.window.rank(); ++axis) {
+    conv.window.pads_before[axis] = conv.window.pads_before[axis] + pad->op.before[axis + 1];
+  }
+  return s.add(conv, {pad->input(0), s.operand(1)});
+}
+
+}  // namespace ingot::rules

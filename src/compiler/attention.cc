@@ -1,0 +1,134 @@
+// Finds attention among plain operators.
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/rules.h"
+#include "graph/ops/products.h"
+#include "graph/ops/rows.h"
+#include "graph/ops/views.h"
+
+namespace ingot::rules {
+namespace {
+
+bool have_same_matrices(const Shape& a, const Shape& b) {
+  return a.size() >= 2 && b.size() >= 2 && std::equal(a.end() - 2, a.end(), b.end() - 2);
+}
+
+// Looks through a Reshape that only regroups the batch axes.
+ValueId before_regrouping(const Site& s, ValueId value) {
+  const auto reshape = s.private_producer<Reshape>(value);
+  return reshape && have_same_matrices(s.shape(reshape->input(0)), s.shape(value))
+             ? reshape->input(0)
+             : value;
+}
+
+// The steps from a product of queries and keys to the input of a softmax.
+struct Scores {
+  struct Mask {
+    ValueId value{};              // what is added, or the condition of a fill
+    std::optional<ValueId> fill;  // so low that adding it is the same as putting it there
+    bool fills_where_true = false;
+  };
+
+  ValueId queries{};
+  ValueId turned_keys{};
+  double scale = 1;
+  std::vector<Mask> masks;
+  Shape shape;  // that the masks broadcast to
+};
+
+std::optional<Scores> trace_scores(const Site& s, ValueId value, int steps = 6) {
+  constexpr double kAbsorbing = -1e30;
+  value = before_regrouping(s, value);
+  if (steps == 0 || !s.is_private(value)) return std::nullopt;
+  if (const auto product = s.producer<MatMul>(value)) {
+    return Scores{
+        .queries = product->input(0), .turned_keys = product->input(1), .shape = s.shape(value)};
+  }
+  const auto trace = [&](ValueId input) {
+    return s.shape(input) == s.shape(value) ? trace_scores(s, input, steps - 1) : std::nullopt;
+  };
+  const auto masked = [&](ValueId input, Scores::Mask mask) -> std::optional<Scores> {
+    std::optional<Scores> scores = trace(input);
+    if (!scores || (!scores->masks.empty() && scores->shape != s.shape(value))) return std::nullopt;
+    scores->shape = s.shape(value);
+    scores->masks.push_back(mask);
+    return scores;
+  };
+  for (const Fn fn : {Fn::Mul, Fn::Div}) {
+    const auto scaled = s.with_number(value, fn);
+    std::optional<Scores> scores = scaled ? trace(scaled->first) : std::nullopt;
+    if (!scores || !scores->masks.empty()) continue;
+    scores->scale *= fn == Fn::Mul ? scaled->second : 1 / scaled->second;
+    return scores;
+  }
+  const Values* terms = s.arguments(value, Fn::Add);
+  const Values* choices = s.arguments(value, Fn::Select);
+  for (int i = 0; i < 2; ++i) {
+    std::optional<Scores> scores;
+    if (terms != nullptr) {
+      scores = masked((*terms)[i], {(*terms)[1 - i]});
+    } else if (choices != nullptr && s.number((*choices)[2 - i]).value_or(0) <= kAbsorbing) {
+      scores = masked((*choices)[1 + i], {choices->front(), (*choices)[2 - i], i == 1});
+    }
+    if (scores) return scores;
+  }
+  return std::nullopt;
+}
+
+// The sum of the masks, on as few elements as it takes.
+std::optional<ValueId> joint_mask(Site& s, const Scores& scores) {
+  std::optional<ValueId> sum;
+  for (const Scores::Mask& mask : scores.masks) {
+    if (!mask.fill) {
+      sum = sum ? s.map(Fn::Add, {*sum, mask.value}) : mask.value;
+      continue;
+    }
+    const ValueId kept = sum ? *sum : s.scalar(DType::F32, 0);
+    sum = s.map(Fn::Select, {mask.value, mask.fills_where_true ? *mask.fill : kept,
+                             mask.fills_where_true ? kept : *mask.fill});
+  }
+  return sum;
+}
+
+}  // namespace
+
+// softmax(scale * q k^T + mask) v => attention(q, k, v, mask), also with NaN weights set to zero
+Replacement find_attention(Site& s) {
+  if (s.op<MatMul>() == nullptr) return std::nullopt;
+  ValueId weights = before_regrouping(s, s.operand(0));
+  const Values* guard = s.is_private(weights) ? s.arguments(weights, Fn::Select) : nullptr;
+  if (guard != nullptr) {
+    const Values* tested = s.arguments((*guard)[0], Fn::IsNan);
+    weights = (*guard)[2];
+    if (tested == nullptr || tested->front() != weights || s.number((*guard)[1]) != 0.)
+      return std::nullopt;
+  }
+  const auto softmax = guard ? s.producer<Softmax>(weights) : s.private_producer<Softmax>(weights);
+  const auto scores =
+      softmax && !softmax->op.log ? trace_scores(s, softmax->input(0)) : std::nullopt;
+  if (!scores || !std::isnormal(static_cast<float>(scores->scale))) return std::nullopt;
+
+  const Shape batch(scores->shape.begin(), scores->shape.end() - 2);
+  if (batch.size() > 2 && !scores->masks.empty()) return std::nullopt;
+  const Dim heads = batch.empty() ? 1 : batch.back();
+  const Dim items = element_count(std::span(batch).first(std::max<size_t>(batch.size(), 1) - 1));
+  const ValueId keys = s.move_axis(scores->turned_keys, s.rank(scores->turned_keys) - 1,
+                                   s.rank(scores->turned_keys) - 2);
+  Values inputs{scores->queries, keys, s.operand(1)};
+  // Neither product may broadcast.
+  const auto batch_of = [&](ValueId v) { return Shape(s.shape(v).begin(), s.shape(v).end() - 2); };
+  if (batch_of(keys) != batch_of(inputs[0]) || batch_of(inputs[2]) != batch_of(s.operand(0))) {
+    return std::nullopt;
+  }
+  for (ValueId& input : inputs) {
+    input = s.reshape(input, {items, heads, s.type(input).dim(-2), s.type(input).dim(-1)});
+  }
+  if (const std::optional<ValueId> mask = joint_mask(s, *scores))
+    inputs.push_back(s.with_rank(*mask, 4));
+  const ValueId attended =
+      s.add(Attention{static_cast<float>(scores->scale), guard != nullptr}, inputs);
+  return s.reshape(s.transpose(attended, {0, 2, 1, 3}), s.shape(s.result()));
+}
+
+}  // namespace ingot::rules

@@ -1,0 +1,36 @@
+// The built-in rewrites. Each is described by its equation, where it is defined.
+#pragma once
+
+#include "compiler/rewrite.h"
+
+namespace ingot::rules {
+
+// views.cc
+Replacement merge_views(Site& s);
+Replacement sink_expand(Site& s);
+
+// layout.cc
+Replacement sink_transpose(Site& s);
+Replacement sink_transpose_past_reshape(Site& s);
+
+// algebra.cc
+Replacement drop_neutral(Site& s);
+Replacement expand_power(Site& s);
+Replacement fold_into_weights(Site& s);
+Replacement fold_pad(Site& s);
+
+// patterns.cc
+Replacement find_activation(Site& s);
+Replacement find_normalize(Site& s);
+
+// attention.cc
+Replacement find_attention(Site& s);
+
+// fusion.cc
+Replacement fuse_epilogue(Site& s);
+Replacement fuse_maps(Site& s);
+
+// packing.cc. Remembers what it has packed, so that shared weights stay shared within one pass.
+Rule pack_weights();
+
+}  // namespace ingot::rules
