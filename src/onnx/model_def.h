@@ -36,6 +36,12 @@ struct AttributeDef {
                std::vector<float>, std::vector<std::string>, std::shared_ptr<const GraphDef>>
       value;
   std::string encoded;  // the AttributeProto, from which libonnx builds an operator's body
+
+  // Null unless the value is a graph.
+  const GraphDef* graph() const {
+    const auto* held = std::get_if<std::shared_ptr<const GraphDef>>(&value);
+    return held != nullptr ? held->get() : nullptr;
+  }
 };
 
 struct NodeDef {
@@ -74,18 +80,15 @@ struct ModelDef {
 };
 
 // Such as "Add" or "com.microsoft.Gelu".
-inline std::string qualified_name(const std::string& domain, const std::string& name,
-                                  const std::string& overload = {}) {
-  return (domain.empty() ? name : domain + "." + name) + (overload.empty() ? "" : ":" + overload);
-}
+std::string qualified_name(const std::string& domain, const std::string& name,
+                           const std::string& overload = {});
 
 // Null if there is none of that name.
-inline const AttributeDef* find_attribute(const std::vector<AttributeDef>& attributes,
-                                          std::string_view name) {
-  for (const AttributeDef& attribute : attributes) {
-    if (attribute.name == name) return &attribute;
-  }
-  return nullptr;
-}
+const AttributeDef* find_attribute(const std::vector<AttributeDef>& attributes,
+                                   std::string_view name);
+
+// Each node after those that make its inputs. ONNX demands that order, but tools that edit graphs
+// often break it.
+std::vector<NodeDef> in_running_order(std::vector<NodeDef> nodes);
 
 }  // namespace ingot::importer

@@ -101,6 +101,7 @@ class Reader {
       def.initializers[stored.values().name()] = tensor(stored);
     }
     for (auto& stored : *proto.mutable_node()) def.nodes.push_back(node(stored));
+    def.nodes = in_running_order(std::move(def.nodes));
     return def;
   }
 

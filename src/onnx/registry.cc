@@ -38,8 +38,7 @@ std::map<std::string, std::vector<const NodeDef*>> lacking_operators(const Model
   for (size_t next = 0; next < graphs.size(); ++next) {
     for (const NodeDef& node : graphs[next]->nodes) {
       for (const AttributeDef& attribute : node.attributes) {
-        const auto* graph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute.value);
-        if (graph != nullptr) graphs.push_back(graph->get());
+        if (attribute.graph() != nullptr) graphs.push_back(attribute.graph());
       }
       const auto opset = model.opsets.find(node.domain);
       if (const FunctionDef* function = find_function(model, node)) {

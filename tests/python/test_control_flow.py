@@ -1,0 +1,175 @@
+"""Branches, loops, functions and sequences, at more than one size from one compiled model."""
+
+import numpy as np
+import pytest
+from oracles import assert_same, check, compiled, ints, normal, parse, reference
+
+import ingot
+
+AXES = {"first": ints(0), "second": ints(1), "one": ints(1), "zero": np.int64(0)}
+
+SQUEEZE_IF_ONE = """
+    size = Shape <start = 1> (x)
+    is_one = Equal(size, one)
+    s = If <then_branch = a () => (t) { t = Squeeze(x, second) },
+            else_branch = b () => (e) { e = Identity(x) }> (is_one)
+"""
+
+
+def sizes(*shapes):
+    return [{"x": normal(*shape)} for shape in shapes]
+
+
+def test_branches_of_different_sizes():
+    model = parse(
+        """g (float[N, 2] x, bool flag) => (y) {
+            z = If <then_branch = a () => (t) { t = Concat <axis = 0> (x, x) },
+                    else_branch = b () => (e) { e = Transpose(x) }> (flag)
+            y = Softmax(z)
+        }"""
+    )
+    check(model, *({"x": normal(n, 2), "flag": np.array(n > 2)} for n in (1, 3, 2, 5)))
+
+
+def test_readers_join_branches_of_different_ranks():
+    text = f"g (float[N, M] x) => (y) {{ {SQUEEZE_IF_ONE}  p = Softmax(s)  y = Flatten(p) }}"
+    check(parse(text, **AXES), *sizes((3, 1), (3, 4), (1, 1)), oracle=reference)
+
+
+def test_an_ill_typed_branch_fails_only_when_taken():
+    text = f"g (float[N, M] x) => (y) {{ {SQUEEZE_IF_ONE}  y = Transpose <perm = [0]> (s) }}"
+    engine = compiled(parse(text, **AXES))
+    assert_same(engine.run({"x": normal(3, 1)})["y"], normal(3, 1)[:, 0])
+    with pytest.raises(ingot.Error, match=r"branch that cannot run.*\(Transpose\)"):
+        engine.run({"x": normal(3, 2)})
+
+
+def test_the_rank_of_an_output_follows_a_flag():
+    model = parse(
+        """g (float[2] x, bool flag) => (y) {
+            y = If <then_branch = a () => (t) { t = Unsqueeze(x, first) },
+                    else_branch = b () => (e) { e = Neg(x) }> (flag)
+        }""",
+        **AXES,
+    )
+    feeds = [{"x": normal(2), "flag": np.array(flag)} for flag in (True, False, True)]
+    check(model, *feeds, oracle=reference)
+
+
+def test_squeeze_without_axes():
+    model = parse("g (float[N, M, 1] x) => (y) { s = Squeeze(x)  r = Shape(s)  y = Size(r) }")
+    check(model, *sizes((1, 1, 1), (1, 3, 1), (3, 1, 1), (2, 2, 1)), oracle=reference)
+
+
+@pytest.mark.parametrize("trips", [0, 1, 4])
+def test_a_carried_value_grows(trips):
+    model = parse(
+        """g (float[N] x, int64 trips) => (y, sums) {
+            y, sums = Loop <body = body (int64 i, bool go, float[M] v) => (bool on, next, float[1] sum) {
+                on = Identity(go)
+                sum = ReduceSum(v)
+                next = Concat <axis = 0> (v, sum)
+            }> (trips, , x)
+        }"""
+    )
+    check(model, *({"x": normal(n), "trips": np.array(trips)} for n in (1, 3)))
+
+
+def test_a_loop_stops_on_its_condition_and_swaps_values():
+    model = parse(
+        """g (float a, float b, bool start) => (c, d, steps) {
+            c, d, steps = Loop <body = body (int64 i, bool go, float u, float v) => (bool on, float p, float w, int64 j) {
+                p = Identity(v)  w = Add(u, v)  on = Less(w, limit)  j = Identity(i)
+            }> ("", start, a, b)
+        }""",
+        limit=np.float32(50),
+    )
+    one = np.ones((), np.float32)
+    check(model, *({"a": one, "b": one, "start": np.array(start)} for start in (True, False)))
+
+
+def test_scan_with_axes_and_directions():
+    model = parse(
+        """g (float[2] start, float[2, N] x) => (last, all) {
+            last, all = Scan <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+                              scan_output_axes = [-1], scan_output_directions = [1],
+                              body = body (float[2] sum, float[2] item) => (float[2] next, float[2] out) {
+                next = Add(sum, item)  out = Mul(next, start)
+            }> (start, x)
+        }"""
+    )
+    check(model, *({"start": normal(2), "x": normal(2, n)} for n in (1, 5)))
+
+
+def test_functions_pass_attributes_and_leave_out_inputs():
+    model = parse(
+        """g (float[N] x) => (y, z) {
+            y = local.Outer <slope = 0.5> (x, low)
+            z = local.Outer(x)
+        }
+        <domain: "local", opset_import: ["": 21, "local": 1]>
+        Outer <slope: float = 0.25> (a, least) => (b) {
+            c = local.Inner <alpha: float = @slope> (a)
+            b = Clip(c, least)
+        }
+        <domain: "local", opset_import: ["": 21]>
+        Inner <alpha> (a) => (b) { b = LeakyRelu <alpha: float = @alpha> (a) }""",
+        low=np.float32(-1),
+    )
+    outputs = compiled(model).run({"x": np.array([-4, -1, 2], np.float32)})
+    assert_same(list(outputs.values()), list(np.array([[-1, -0.5, 2], [-1, -0.25, 2]], np.float32)))
+
+
+@pytest.mark.parametrize("split", ["<axis = 1> (x, chunk)", "<axis = 1, keepdims = 0> (x)", "(x)"])
+def test_a_sequence_of_any_length(split):
+    model = parse(
+        f"""g (float[N, M] x, int64 at) => (seq(float) rest, length, item) {{
+            pieces = SplitToSequence {split}
+            length = SequenceLength(pieces)
+            item = SequenceAt(pieces, at)
+            doubled = Add(item, item)
+            longer = SequenceInsert(pieces, doubled, at)
+            rest = SequenceErase(longer, zero)
+        }}""",
+        chunk=np.int64(2),
+        **AXES,
+    )
+    cases = [((2, 5), -1), ((3, 4), 1), ((1, 1), 0)]
+    check(model, *({"x": normal(*shape), "at": np.array(at)} for shape, at in cases))
+
+
+@pytest.mark.parametrize("joining", ["axis = 0", "axis = 1", "axis = -1, new_axis = 1"])
+def test_a_loop_collects_a_sequence(joining):
+    model = parse(
+        f"""g (float[N, 2] x, int64 trips) => (y) {{
+            none = SequenceEmpty()
+            all = Loop <body = body (int64 i, bool go, seq(float) some) => (bool on, seq(float) more) {{
+                on = Identity(go)
+                factor = Cast <to = 1> (i)
+                item = Mul(x, factor)
+                more = SequenceInsert(some, item)
+            }}> (trips, , none)
+            y = ConcatFromSequence <{joining}> (all)
+        }}"""
+    )
+    check(model, *({"x": normal(n, 2), "trips": np.array(n)} for n in (1, 3)))
+
+
+def test_a_position_outside_a_sequence():
+    text = "g (seq(float[N]) items, int64 at) => (y) { y = SequenceAt(items, at) }"
+    with pytest.raises(ingot.Error, match=r"outside|leaves"):
+        compiled(parse(text)).run({"items": [normal(2)], "at": np.array(1)})
+
+
+def test_an_optional_input():
+    model = parse(
+        """g (optional(float[N]) x) => (y) {
+            has = OptionalHasElement(x)
+            y = If <then_branch = a () => (t) { t = OptionalGetElement(x) },
+                    else_branch = b () => (e) { e = Identity(fallback) }> (has)
+        }""",
+        fallback=normal(2),
+    )
+    engine = compiled(model)
+    assert_same(engine.run({"x": normal(3)})["y"], normal(3))
+    assert_same(engine.run({"x": None})["y"], normal(2))

@@ -1,0 +1,220 @@
+"""The com.microsoft operators that exporters write, against ONNX Runtime."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+from oracles import check, normal
+
+BATCH, TOKENS, HEADS, SIZE = 2, 5, 4, 16
+HIDDEN = HEADS * SIZE
+
+
+def check_node(op_type, inputs, outputs=("y",), domain="com.microsoft", weights=(), **attributes):
+    """An input of None is left out. Those at the positions in `weights` are constants."""
+    names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
+    feeds = {name: value for name, value in zip(names, inputs, strict=True) if name}
+    constants = [onnx.numpy_helper.from_array(feeds.pop(f"x{i}"), f"x{i}") for i in weights]
+    graph = helper.make_graph(
+        [helper.make_node(op_type, names, outputs, domain=domain, **attributes)],
+        op_type,
+        [
+            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
+            for n, v in feeds.items()
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in outputs if name],
+        constants,
+    )
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    check(helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds)
+
+
+def i32(*values):
+    return np.array(values, np.int32)
+
+
+def hidden(tokens=TOKENS, width=HIDDEN, seed=0):
+    return normal(BATCH, tokens, width, seed=seed)
+
+
+def cache(length, heads=HEADS, seed=0):
+    return normal(BATCH, heads, length, SIZE, seed=seed)
+
+
+def padding(keys):
+    return (np.arange(keys) < np.array([[keys], [keys - 2]])).astype(np.int32)
+
+
+def angle_tables(pairs):
+    angles = normal(32, pairs)
+    return [np.cos(angles), np.sin(angles)]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "has_bias"),
+    [
+        ("Gelu", False),
+        ("QuickGelu", False),
+        ("FastGelu", False),
+        ("FastGelu", True),
+        ("BiasGelu", True),
+    ],
+)
+def test_gelu(op_type, has_bias):
+    check_node(op_type, [hidden() * 3, *[normal(HIDDEN)] * has_bias])
+
+
+@pytest.mark.parametrize("flag", ["transA", "transB", "transBatchA", "transBatchB"])
+def test_fused_matmul(flag):
+    check_node("FusedMatMul", [normal(4, 4, 4), normal(4, 4, 4, seed=1)], alpha=0.5, **{flag: 1})
+
+
+def test_simplified_layer_normalization():
+    check_node("SimplifiedLayerNormalization", [hidden(), normal(HIDDEN)], domain="", epsilon=0.1)
+
+
+@pytest.mark.parametrize("extras", [0, 1, 2])
+def test_skip_layer_normalization(extras):
+    vectors = [normal(HIDDEN, seed=seed) for seed in range(1 + extras)]
+    check_node("SkipLayerNormalization", [hidden(), hidden(seed=1), *vectors], ("y", "", "", "sum"))
+
+
+@pytest.mark.parametrize("extras", [0, 1])
+def test_skip_simplified_layer_normalization(extras):
+    vectors = [normal(HIDDEN, seed=seed) for seed in range(1 + extras)]
+    inputs = [hidden(), hidden(seed=1), *vectors]
+    check_node("SkipSimplifiedLayerNormalization", inputs, ("y", "", "", "sum"), epsilon=0.1)
+
+
+@pytest.mark.parametrize("is_complete", [False, True])
+def test_embed_layer_normalization(is_complete):
+    ids = np.arange(BATCH * TOKENS, dtype=np.int32).reshape(BATCH, TOKENS)
+    tables = [normal(rows, HIDDEN) for rows in (12, 11, 2)]
+    inputs = [ids, ids % 2, *tables, normal(HIDDEN), normal(HIDDEN, seed=1)]
+    if is_complete:
+        inputs += [padding(TOKENS), ids[::-1].copy()]
+    else:
+        inputs[1] = inputs[4] = None
+    check_node("EmbedLayerNormalization", inputs, ("y", "lengths", "sum"))
+
+
+@pytest.mark.parametrize("unidirectional", [0, 1])
+@pytest.mark.parametrize(
+    "mask",
+    [None, i32(5, 3), i32(5, 4, 0, 0), padding(TOKENS), np.tril(np.ones((BATCH, 5, 5), np.int32))],
+    ids=["none", "lengths", "ends-and-starts", "keys", "pairs"],
+)
+def test_attention(mask, unidirectional):
+    inputs = [hidden(), normal(HIDDEN, 3 * HIDDEN) / 8, normal(3 * HIDDEN), mask]
+    check_node("Attention", inputs, num_heads=HEADS, unidirectional=unidirectional)
+
+
+def test_attention_with_starts_bias_and_unequal_sizes():
+    inputs = [
+        hidden(),
+        normal(HIDDEN, 40) / 8,
+        normal(40),
+        i32(5, 4, 1, 2),
+        None,
+        normal(1, HEADS, 5, 5),
+    ]
+    check_node("Attention", inputs, num_heads=HEADS, qkv_hidden_sizes=[16, 16, 8], scale=0.3)
+
+
+def test_attention_with_past():
+    past = np.stack([cache(3), cache(3, seed=1)])
+    inputs = [hidden(), normal(HIDDEN, 3 * HIDDEN) / 8, normal(3 * HIDDEN), padding(8), past]
+    check_node("Attention", inputs, ("y", "present"), num_heads=HEADS, unidirectional=1)
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        [hidden(), hidden(7), hidden(7, 32)],
+        [hidden(), hidden(7), hidden(7, seed=1), normal(3 * HIDDEN), padding(7)],
+        [hidden(), hidden(7), hidden(7, seed=1), None, i32(7, 2), normal(BATCH, 1, TOKENS, 7)],
+        [hidden(), cache(7), cache(7, seed=1)],
+    ],
+    ids=["plain", "bias-and-mask", "lengths-and-scores", "projected"],
+)
+def test_multi_head_attention(inputs):
+    check_node("MultiHeadAttention", inputs, num_heads=HEADS)
+
+
+@pytest.mark.parametrize("tokens", [1, TOKENS])
+def test_multi_head_attention_with_past(tokens):
+    fresh = [hidden(tokens, seed=seed) for seed in range(3)]
+    inputs = [*fresh, None, None, None, cache(3), cache(3, seed=1)]
+    check_node("MultiHeadAttention", inputs, ("y", "k", "v"), num_heads=HEADS, unidirectional=1)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {},
+        {"do_rotary": 1},
+        {"do_rotary": 1, "rotary_interleaved": 1, "scale": 0.4},
+        {"local_window_size": 3},
+        {"softcap": 1.5},
+        {"smooth_softmax": 1},
+    ],
+    ids=lambda attributes: "-".join(attributes),
+)
+@pytest.mark.parametrize(
+    ("tokens", "past", "last"),
+    [(TOKENS, 0, (4, 4)), (1, 6, (6, 6)), (1, 6, (6, 3))],
+    ids=["prompt", "next-token", "ragged"],
+)
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_group_query_attention(attributes, tokens, past, last, is_packed):
+    fresh = [hidden(tokens), hidden(tokens, 2 * SIZE), hidden(tokens, 2 * SIZE, seed=1)]
+    if is_packed:
+        fresh = [np.concatenate(fresh, axis=2), None, None]
+    caches = [cache(past, 2), cache(past, 2, seed=1)]
+    inputs = [*fresh, *caches, i32(*last), np.array(past + tokens, np.int32)]
+    inputs += angle_tables(SIZE // 2) if "do_rotary" in attributes else []
+    check_node(
+        "GroupQueryAttention",
+        inputs,
+        ("y", "k", "v"),
+        num_heads=HEADS,
+        kv_num_heads=2,
+        **attributes,
+    )
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("x", [hidden(), cache(TOKENS)], ids=["joined", "heads"])
+@pytest.mark.parametrize(
+    "positions", [np.array([3]), np.arange(10).reshape(BATCH, TOKENS)], ids=["offset", "each"]
+)
+def test_rotary_embedding(interleaved, x, positions):
+    check_node("RotaryEmbedding", [x, positions, *angle_tables(SIZE // 2)], interleaved=interleaved)
+
+
+def test_partial_rotary_embedding():
+    inputs = [hidden(), np.array([1]), *angle_tables(4)]
+    check_node("RotaryEmbedding", inputs, num_heads=HEADS, rotary_embedding_dim=8)
+
+
+@pytest.mark.parametrize(
+    ("bits", "zero_points"),
+    [(4, None), (4, "packed"), (4, "float"), (8, None), (8, "packed"), (2, None), (2, "packed")],
+)
+@pytest.mark.parametrize("depth", [64, 72])
+def test_matmul_n_bits(bits, zero_points, depth):
+    columns, block = 10, 32
+    blocks = -(-depth // block)
+    random = np.random.default_rng(0)
+    numbers = random.integers(256, size=(columns, blocks, block * bits // 8), dtype=np.uint8)
+    zeros = {
+        None: None,
+        "packed": random.integers(256, size=(columns, -(-blocks * bits // 8)), dtype=np.uint8),
+        "float": normal(columns, blocks) + 8,
+    }[zero_points]
+    scales = normal(columns, blocks) / 2**bits
+    inputs = [hidden(width=depth), numbers, scales, zeros, None, normal(columns)]
+    weights = (1, 2) if zeros is None else (1, 2, 3)
+    check_node(
+        "MatMulNBits", inputs, weights=weights, K=depth, N=columns, bits=bits, block_size=block
+    )
