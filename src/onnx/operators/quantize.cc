@@ -38,6 +38,17 @@ Term spread(const OnnxNode& node, Builder& b, ValueId parameter) {
   return {b, gather(b, value, iota(b, node.shape(0)[axis]) / size_term(b, block), axis)};
 }
 
+// A cast to a type narrower than a byte wraps, where any other saturates.
+Term clamped_to(const Term& y, DType dtype) {
+  switch (dtype) {
+    case DType::I4: return y(Fn::Clip, y.number(-8), y.number(7));
+    case DType::U4: return y(Fn::Clip, y.number(0), y.number(15));
+    case DType::I2: return y(Fn::Clip, y.number(-2), y.number(1));
+    case DType::U2: return y(Fn::Clip, y.number(0), y.number(3));
+    default: return y;
+  }
+}
+
 Values quantize(OnnxNode& node) {
   Builder& b = node.builder();
   const DType to = node.has_input(2) ? node.dtype(2) : node.element_type("output_dtype", DType::U8);
@@ -46,8 +57,8 @@ Values quantize(OnnxNode& node) {
   if (is_half(precision)) y = y.cast(precision).cast(DType::F32);
   if (is_integer(to)) y = y(Fn::Round);
   if (node.has_input(2)) y = y + spread(node, b, node.input(2));
-  return {
-      b.cast(y, to, is_float(to) && node.flag("saturate", true) ? Fn::CastSaturating : Fn::Cast)};
+  return {b.cast(clamped_to(y, to), to,
+                 is_float(to) && node.flag("saturate", true) ? Fn::CastSaturating : Fn::Cast)};
 }
 
 Items dequantize(OnnxNode& node) {
