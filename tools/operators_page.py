@@ -1,0 +1,58 @@
+"""Prints docs/operators.md: ./dev run python tools/operators_page.py > docs/operators.md"""
+
+import textwrap
+from itertools import groupby
+
+import ingot
+
+INTRODUCTION = """\
+# Operators
+
+`tools/operators_page.py` writes this page from the importer's tables.
+
+Ingot reads opsets 6 to the newest that its libonnx knows, and a model's own functions. A model that
+needs anything else is refused with one message, which lists each missing operator with a node's
+name.
+
+## Types and shapes
+
+- **float16 and bfloat16** compute in float32, and are rounded at a Cast and at the model's outputs.
+- **float64** computes in float64. Operators with only a float32 kernel, such as Conv, refuse it.
+- **8-bit floats and 4- and 2-bit types** can be moved, cast, quantised and dequantised.
+- **Strings, complex numbers and maps** are refused.
+- **Quantised weights** of DequantizeLinear and MatMulNBits are expanded to float32 when compiling.
+- **A sequence** whose length is known when compiling costs nothing. Any other is one buffer, which
+  each insertion copies, and SequenceAt needs its tensors to have one known rank.
+- **Axes, steps and scales given as inputs** must be constant, or follow from small inputs of the
+  model, which is then compiled for their values.
+- **A rank that depends on a condition** makes a copy of the graph for each side, for up to 8 such
+  conditions. If an output's rank depends on an input's size, only one side is compiled, and a run
+  that takes the other fails with a message that says so.
+- **A loop's carried values** may change their sizes, but not their rank.
+- **In a Reshape**, 0 and -1 have their special meaning if they are constant or read from data, but
+  not if they are computed from sizes.
+
+These forms are refused: Dropout in training mode with a ratio above 0; Scan with `sequence_lens`;
+MatMulNBits with `g_idx`; `com.microsoft.Attention` with `do_rotary` or a shared buffer.
+"""
+
+HEADINGS = {
+    "native": "Imported directly",
+    "function": "Expanded from the standard's function body",
+    "missing": "Not supported",
+}
+
+
+def page() -> str:
+    parts = [INTRODUCTION]
+    for level, heading in HEADINGS.items():
+        parts.append(f"## {heading}\n")
+        chosen = [op for op in ingot.onnx_operators() if op[2] == level]
+        for domain, operators in groupby(chosen, key=lambda op: op[0]):
+            names = ", ".join(name for _, name, _ in operators)
+            parts.append(textwrap.fill(f"**{domain or 'ai.onnx'}:** {names}", 100) + "\n")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(page(), end="")
