@@ -10,9 +10,9 @@ INTRODUCTION = """\
 
 `tools/operators_page.py` writes this page from the importer's tables.
 
-Ingot reads opsets 6 to the newest that its libonnx knows, and a model's own functions. A model that
-needs anything else is refused with one message, which lists each missing operator with a node's
-name.
+Ingot reads opsets 7 to the newest that its libonnx knows, most of what older ones have, and a
+model's own functions. A model that needs anything else is refused with one message, which lists
+each missing operator with a node's name.
 
 ## Types and shapes
 

@@ -10,8 +10,6 @@
 namespace ingot::importer {
 namespace {
 
-constexpr int64_t kOldestOpset = 6;
-
 // Domain and name.
 using Key = std::pair<std::string_view, std::string_view>;
 
@@ -72,10 +70,8 @@ std::string describe(const NodeDef& node) {
 void require_supported(const ModelDef& model) {
   std::vector<std::string> lacks;
   const auto opset = model.opsets.find("");
-  if (opset != model.opsets.end() &&
-      (opset->second < kOldestOpset || opset->second > newest_opset())) {
-    lacks.push_back(fmt::format("opset {} (Ingot reads {} to {})", opset->second, kOldestOpset,
-                                newest_opset()));
+  if (opset != model.opsets.end() && opset->second > newest_opset()) {
+    lacks.push_back(fmt::format("opset {} (the newest is {})", opset->second, newest_opset()));
   }
   for (const auto& [name, nodes] : lacking_operators(model)) {
     const std::string others =

@@ -16,10 +16,13 @@ from ingot import backend
 
 REFUSED = re.compile(
     r"ai_onnx_ml|string|strnorm|regex|tfidf|image_decoder"
-    r"|adagrad|adam|momentum|gradient|training_dropout(?!_zero_ratio)"
+    r"|adagrad|adam|test_(nesterov_)?momentum|gradient|training_dropout(?!_zero_ratio)"
 )
 # Their expected values are draws from numpy's generator, which the standard does not prescribe.
 RANDOM = re.compile(r"bernoulli")
+# Their expected values have float32 rounding noise, above their own tolerance, where the true result
+# is 0. They are held to the result in float64 instead.
+NOISY = re.compile(r"test_dft_inverse")
 
 NODE_TESTS = load_model_tests(kind="node")
 MODEL_TESTS = [
@@ -56,8 +59,11 @@ def test_standard(case):
 def run_data_sets(case, model, folder):
     prepared = backend.prepare(model)
     for data in folder.glob("test_data_set*"):
-        actual = prepared.run(read_all(data, "input", model.graph.input))
-        expected = read_all(data, "output", model.graph.output)
+        inputs = read_all(data, "input", model.graph.input)
+        actual, expected = prepared.run(inputs), read_all(data, "output", model.graph.output)
+        if NOISY.search(case.name):
+            exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+            expected = [np.stack([exact.real, exact.imag], axis=-1).astype(np.float32)]
         if RANDOM.search(case.name):
             assert (actual[0].dtype, actual[0].shape) == (expected[0].dtype, expected[0].shape)
             assert set(np.unique(actual[0])) <= {0, 1}
@@ -66,7 +72,7 @@ def run_data_sets(case, model, folder):
 
 
 def test_few_are_left_out():
-    left_out = [c for c in NODE_TESTS if REFUSED.search(c.name) or RANDOM.search(c.name)]
+    left_out = [c for c in NODE_TESTS if any(p.search(c.name) for p in (REFUSED, RANDOM, NOISY))]
     assert len(NODE_TESTS) - len(left_out) >= 1600
 
 

@@ -141,10 +141,9 @@ def test_one_message_lists_every_unsupported_operator():
         assert part in str(caught.value)
 
 
-@pytest.mark.parametrize("opset", [5, 1000])
-def test_an_opset_out_of_reach(opset):
-    with pytest.raises(ingot.Unsupported, match=f"opset {opset}"):
-        compiled(parse(SCALE, opset, w=normal(4)))
+def test_an_opset_that_is_too_new():
+    with pytest.raises(ingot.Unsupported, match="opset 1000"):
+        compiled(parse(SCALE, 1000, w=normal(4)))
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ bool may_be_code(const Dim& dim) { return dim.as_symbol() != nullptr && dim.boun
 
 Values reshape(OnnxNode& node) {
   const Shape& from = node.shape(0);
-  const Shape asked = node.dims(1, {-1, kUnbounded});
+  const Shape asked =
+      node.has("shape") ? to_shape(node.integers("shape")) : node.dims(1, {-1, kUnbounded});
   const bool copies_zeros = !node.flag("allowzero");
   const auto inferred = std::ranges::count(asked, Dim(-1));
   if (inferred > 1) throw InvalidModel("the shape {} has more than one -1", to_string(asked));
