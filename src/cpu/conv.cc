@@ -181,8 +181,9 @@ void lower(const Conv& op, Lowering& l) {
     lower_winograd(op, l);
     return;
   }
-  if (l.input(0).dim(-1) == op.groups && filters == op.groups &&
-      op.is_depthwise(op.groups, op.groups) && (!is_packed || l.input(1).dim(0) == 1)) {
+  // The weights decide, as the channels of the input may be symbolic.
+  if (filters == op.groups && op.is_depthwise(op.groups, op.groups) &&
+      l.input(1).dim(is_packed ? 0 : -2) == 1) {
     lower_depthwise(op, l);
     return;
   }

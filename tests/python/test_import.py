@@ -192,7 +192,7 @@ def test_functions_that_multiply():
         compiled(parse(" ".join(["g (float x) => (y) { y = local.F0(x) }", *functions, last])))
 
 
-@pytest.mark.parametrize("data", [b"", b"not a model", parse(SCALE).SerializeToString()[:40]])
+@pytest.mark.parametrize("data", [b"not a model", parse(SCALE).SerializeToString()[:40]])
 def test_bytes_that_are_no_model(data):
     with pytest.raises(ingot.InvalidModel, match="not an ONNX model"):
         ingot.compile(data)

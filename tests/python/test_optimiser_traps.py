@@ -35,6 +35,11 @@ def test_what_follows_a_convolution(tail):
     check(model, {"x": normal(1, 4, 4, 4)}, {"x": normal(4, 4, 4, 4)}, atol=1e-4)
 
 
+def test_depthwise_convolution_of_symbolic_channels():
+    model = parse("g (float[1, C, 9] x) => (y) { y = Conv <group = 3> (x, w) }", w=normal(3, 1, 2))
+    check(model, {"x": normal(1, 3, 9)})
+
+
 @pytest.mark.parametrize("reader", ["MaxPool", "AveragePool"])
 def test_padding_takes_part_in_a_pool(reader):
     model = parse(
