@@ -11,6 +11,8 @@ from typing import TypeVar
 
 from bench.check import check
 from bench.engines import ENGINES, PEERS
+from bench.operators import time_operators
+from bench.operators_cases import CASES
 from bench.report import markdown
 from bench.rows import ROWS
 from bench.speed import measure
@@ -62,7 +64,11 @@ def _export(options: argparse.Namespace) -> bool:
     return True
 
 
-_COMMANDS = {"speed": _speed, "check": _check, "export": _export}
+def _operators(options: argparse.Namespace) -> bool:
+    return time_operators(_select(CASES, options.rows))
+
+
+_COMMANDS = {"speed": _speed, "check": _check, "export": _export, "operators": _operators}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -74,7 +80,8 @@ def _parser() -> argparse.ArgumentParser:
         choices=_COMMANDS,
         default="speed",
         help="speed (the default) times Ingot beside its peers; check compares the outputs of "
-        "every model variant with ONNX Runtime's; export only fills the cache of models",
+        "every model variant with ONNX Runtime's; export only fills the cache of models; "
+        "operators times single operators, which --rows then names, beside ONNX Runtime",
     )
     add("--rows", nargs="+", default=["*"], help="names or globs (default: all)")
     add("--engines", nargs="+", default=["*"], help=f"of {', '.join(ENGINES)} (default: all)")
