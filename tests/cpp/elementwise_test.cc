@@ -1,0 +1,232 @@
+// Map, the copies that views and Concat need, and the primitives that rescale rows.
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "graph/ops/movement.h"
+#include "graph/ops/rows.h"
+#include "harness.h"
+
+namespace ingot::test {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+double clip(double x, double lo, double hi) { return x < lo ? lo : (x > hi ? hi : x); }
+
+double reference(Fn fn, double x, double y) {
+  if (std::isnan(x) || (arity(fn) > 1 && std::isnan(y))) return kNan;
+  switch (fn) {
+    case Fn::Neg: return -x;
+    case Fn::Abs: return std::abs(x);
+    case Fn::Sign: return x == 0 ? 0 : std::copysign(1, x);
+    case Fn::Add: return x + y;
+    case Fn::Sub: return x - y;
+    case Fn::Mul: return x * y;
+    case Fn::Div: return x / y;
+    case Fn::Min: return std::min(x, y);
+    case Fn::Max: return std::max(x, y);
+    case Fn::Floor: return std::floor(x);
+    case Fn::Ceil: return std::ceil(x);
+    case Fn::Round: return std::nearbyint(x);
+    case Fn::Sqrt: return std::sqrt(x);
+    case Fn::Exp: return std::exp(x);
+    case Fn::Log: return std::log(x);
+    case Fn::Erf: return std::erf(x);
+    case Fn::Tanh: return std::tanh(x);
+    case Fn::Sigmoid: return logistic(x);
+    case Fn::Softplus: return std::log1p(std::exp(x));
+    case Fn::Sin: return std::sin(x);
+    case Fn::Cos: return std::cos(x);
+    case Fn::Gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Fn::GeluTanh:
+      return x * logistic(2 * std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x)));
+    case Fn::Silu: return x * logistic(x);
+    case Fn::HardSwish: return x * clip((x / 6) + 0.5, 0, 1);
+    default: throw Unsupported("no reference for {}", fn);
+  }
+}
+
+// A long vector with an awkward tail, whose first elements are given.
+Array starting_with(std::initializer_list<double> first, Generator& g) {
+  Array x = g.array({2051}, -12, 12);
+  std::ranges::copy(first, x.values.begin());
+  return x;
+}
+
+void expect_unary(Fn fn, const Array& x) {
+  SCOPED_TRACE(format_as(fn));
+  expect_result(
+      {x}, [&](Builder& b, const Values& in) { return b.map(fn, in); },
+      tabulate(x.dims, [&](Index i) { return reference(fn, x[i], 0); }), 1e-6);
+}
+
+TEST(Map, UnaryFunctionsIncludingSpecialValues) {
+  Generator g(1);
+  const Array x = starting_with({0, -0.0, 0.5, 2.5, -1.5, 80, -80, kNan, kInfinity, -kInfinity}, g);
+  for (const Fn fn : {Fn::Neg, Fn::Abs, Fn::Sign, Fn::Floor, Fn::Ceil, Fn::Round, Fn::Sqrt, Fn::Exp,
+                      Fn::Log, Fn::Erf, Fn::Tanh, Fn::Sigmoid, Fn::Softplus, Fn::Sin, Fn::Cos}) {
+    expect_unary(fn, x);
+  }
+}
+
+TEST(Map, GatedActivations) {
+  Generator g(2);
+  const Array x = starting_with({0, 3, -3, 100, -100, 0x1p40, -0x1p40, kNan}, g);
+  for (const Fn fn : {Fn::Gelu, Fn::GeluTanh, Fn::Silu, Fn::HardSwish}) expect_unary(fn, x);
+}
+
+// Has size 1 along some of the axes.
+Ints broadcasting_to(Ints dims, Generator& g) {
+  for (int64_t& dim : dims) dim = g.coin() ? dim : 1;
+  return dims;
+}
+
+Ints ending_in(int64_t last, Generator& g) {
+  Ints dims = g.dims(g.integer(0, 3), 6);
+  dims.push_back(last);
+  return dims;
+}
+
+TEST(Map, BinaryFunctionsBroadcast) {
+  for_each_seed(60, [](Generator& g) {
+    const Fn fn = g.pick({Fn::Add, Fn::Sub, Fn::Mul, Fn::Div, Fn::Min, Fn::Max});
+    const DType dtype = g.pick({DType::F32, DType::F32, DType::F64});
+    const Ints dims = ending_in(g.size(g.pick({4, 70, 1100})), g);
+    Array x = g.array(dims, -4, 4, dtype);
+    Array y = g.array(broadcasting_to(dims, g), -4, 4, dtype);
+    x.values.back() = kNan;
+    if (g.coin()) std::swap(x, y);
+    expect_result(
+        {x, y}, [&](Builder& b, const Values& in) { return b.map(fn, in); },
+        tabulate(dims, [&](Index i) { return reference(fn, x[i], y[i]); }, dtype), 1e-7);
+  });
+}
+
+TEST(Map, ChainsWithSharedValuesAndMixedDtypes) {
+  for_each_seed(25, [](Generator& g) {
+    const Ints dims = ending_in(g.size(g.pick({20, 700})), g);
+    const Array x = g.array(dims, -3, 3);
+    const Array y = g.array(broadcasting_to(dims, g));
+    const Array n = g.array(broadcasting_to(dims, g), -5, 5, DType::I64);
+    const auto build = [](Builder& b, const Values& in) {
+      const ValueId sum = b.map(Fn::MulAdd, {in[0], in[1], b.cast(in[2], DType::F32)});
+      const ValueId low = b.map(Fn::Clip, {sum, b.scalar(DType::F32, -1), b.scalar(DType::F32, 2)});
+      return b.map(Fn::Select,
+                   {b.map(Fn::Less, {in[0], in[1]}), low, b.map(Fn::PRelu, {sum, in[1]})});
+    };
+    const auto expected = [&](Index i) {
+      const double sum = (x[i] * y[i]) + n[i];
+      return x[i] < y[i] ? clip(sum, -1, 2) : (sum < 0 ? sum * y[i] : sum);
+    };
+    expect_result({x, y, n}, build, tabulate(dims, expected), 1e-6);
+  });
+}
+
+TEST(Map, CastsTruncateAndSaturate) {
+  Generator g(3);
+  Array x = starting_with({kNan, kInfinity, -kInfinity, 0x1p31, -0x1p40, 0}, g);
+  for (double& value : x.values) value = static_cast<float>(value * 25);
+  for (const DType to : {DType::I8, DType::U8, DType::I16, DType::I32, DType::Bool, DType::F64}) {
+    const auto expected = [&](Index i) {
+      return visit_dtype(to, [&]<class T>() -> double { return convert<T>(x[i]); });
+    };
+    expect_result(
+        {x}, [&](Builder& b, const Values& in) { return b.cast(in[0], to); },
+        tabulate(x.dims, expected, to));
+  }
+}
+
+DType any_width(Generator& g) {
+  return g.pick({DType::F32, DType::F32, DType::U8, DType::I16, DType::I64});
+}
+
+TEST(Copy, Transposes) {
+  for_each_seed(50, [](Generator& g) {
+    Ints dims = ending_in(g.size(70), g);
+    dims[g.integer(0, std::ssize(dims) - 1)] = g.size(70);
+    const Array x = g.array(dims, 0, 100, any_width(g));
+    const Ints order = g.permutation(x.rank());
+    const Ints back = inverse_permutation(order);
+    expect_result(
+        {x}, [&](Builder& b, const Values& in) { return b.transpose(in[0], order); },
+        tabulate(permuted(dims, order), [&](Index i) { return x[permuted(i, back)]; }, x.dtype));
+  });
+}
+
+TEST(Copy, JoinsReversedAndRepeatedParts) {
+  for_each_seed(30, [](Generator& g) {
+    const Ints dims = ending_in(g.size(200), g);
+    const Array x = g.array(dims, 0, 100, any_width(g));
+    const Array y = g.array(broadcasting_to(dims, g), 0, 100, x.dtype);
+    const int64_t axis = g.integer(0, x.rank() - 1);
+    const int64_t last = dims[axis] - 1;
+    const int64_t kept = (last / 2) + 1;
+    const auto build = [&](Builder& b, const Values& in) {
+      return b.add(Concat{axis},
+                   {b.slice(in[0], axis, last, kept, -2), b.expand(in[1], to_shape(dims))});
+    };
+    const auto expected = [&](Ints i) {
+      const bool is_first = i[axis] < kept;
+      i[axis] = is_first ? last - (2 * i[axis]) : i[axis] - kept;
+      return is_first ? x[i] : y[i];
+    };
+    Ints result = dims;
+    result[axis] += kept;
+    expect_result({x, y}, build, tabulate(result, expected, x.dtype));
+  });
+}
+
+Array map_rows(Array x, const std::function<void(std::span<double>)>& change) {
+  const size_t length = x.dims.back();
+  for (size_t i = 0; i < x.values.size(); i += length)
+    change(std::span(x.values).subspan(i, length));
+  return x;
+}
+
+TEST(Softmax, MatchesReference) {
+  for_each_seed(30, [](Generator& g) {
+    const bool log = g.coin();
+    const double centre = g.pick({0, 200, -200});
+    Array x = g.array(ending_in(g.size(g.pick({20, 300})), g), centre - 8, centre + 8);
+    x.values[0] = g.pick({x.values[0], -kInfinity, kNan});
+    expect_result({x}, Softmax{log},
+                  map_rows(x,
+                           [&](std::span<double> row) {
+                             double total = 0;
+                             for (const double value : row) total += std::exp(value - centre);
+                             for (double& value : row) {
+                               value -= centre + std::log(total);
+                               if (!log) value = std::exp(value);
+                             }
+                           }),
+                  2e-6);
+  });
+}
+
+TEST(Normalize, WithScaleAndShift) {
+  for_each_seed(30, [](Generator& g) {
+    const Normalize op{1e-3F, g.coin()};
+    const Array x = g.array(ending_in(g.size(g.pick({20, 800})), g), -1, 3);
+    const Array scale = g.array({x.dims.back()});
+    const Array shift = g.array(broadcasting_to(x.dims, g));
+    const Array unit = map_rows(x, [&](std::span<double> row) {
+      double mean = 0;
+      double variance = 0;
+      for (const double value : row) mean += op.centred ? value / row.size() : 0;
+      for (const double value : row) variance += (value - mean) * (value - mean) / row.size();
+      for (double& value : row) value = (value - mean) / std::sqrt(variance + op.epsilon);
+    });
+    const auto build = [&](Builder& b, const Values& in) {
+      return b.map(Fn::Add,
+                   {b.map(Fn::Mul, {b.add(op, {in[0]}), b.constant(scale.tensor())}), in[1]});
+    };
+    expect_result({x, shift}, build,
+                  tabulate(x.dims, [&](Index i) { return (unit[i] * scale[i]) + shift[i]; }), 5e-6);
+  });
+}
+
+}  // namespace
+}  // namespace ingot::test

@@ -1,0 +1,251 @@
+// MatMul, Conv and Attention with their epilogues, and the integer product.
+#include "graph/ops/products.h"
+
+#include <cmath>
+#include <limits>
+
+#include "compiler/optimize.h"
+#include "graph/ops/numeric.h"
+#include "harness.h"
+#include "windows.h"
+
+namespace ingot::test {
+namespace {
+
+// Sums of this many products of them with values up to 1 stay about that large.
+Array weights(Generator& g, const Ints& dims, int64_t depth) {
+  const double bound = 2 / std::sqrt(static_cast<double>(std::max<int64_t>(depth, 1)));
+  return g.array(dims, -bound, bound);
+}
+
+Array multiplied(const Array& a, const Array& b, DType dtype) {
+  Ints dims = a.dims;
+  for (int64_t i = 0; i < b.rank() - 2; ++i) dims[i] = std::max(dims[i], b.dims[i]);
+  dims.back() = b.dims.back();
+  Ints left;
+  Ints right;
+  const auto dot = [&](Index i) {
+    left = right = i;
+    double sum = 0;
+    for (int64_t k = 0; k < a.dims.back(); ++k) {
+      left.back() = right.end()[-2] = k;
+      sum += a[left] * b[right];
+    }
+    return sum;
+  };
+  return tabulate(dims, dot, dtype);
+}
+
+// Checks `op` on x and weights that may be constant, followed by some of what networks put there.
+void expect_product(Generator& g, const Op& op, const Array& x, const Array& w,
+                    const Array& product, double tolerance = 1e-5) {
+  const bool is_constant = g.integer(0, 4) > 0;
+  const bool has_bias = g.coin();
+  const bool has_residual = g.coin();
+  const Fn activation = g.pick({Fn::Cast, Fn::Max, Fn::Max, Fn::Clip, Fn::Silu, Fn::Tanh});
+  const Array bias = g.array({product.dims.back()});
+  const Array residual = g.array(product.dims);
+  const auto build = [&](Builder& b, const Values& in) {
+    const auto number = [&](double value) { return b.scalar(DType::F32, value); };
+    ValueId y = b.add(op, {in[0], is_constant ? b.constant(w.tensor()) : in[2]});
+    if (has_bias) y = b.map(Fn::Add, {y, b.constant(bias.tensor())});
+    if (has_residual) y = b.map(Fn::Add, {in[1], y});
+    switch (activation) {
+      case Fn::Cast: return y;
+      case Fn::Max: return b.map(Fn::Max, {y, number(0)});
+      case Fn::Clip: return b.map(Fn::Clip, {y, number(0), number(0.75)});
+      default: return b.map(activation, {y});
+    }
+  };
+  const auto expected = [&](Index i) {
+    const double y = product[i] + (has_bias ? bias[i] : 0) + (has_residual ? residual[i] : 0);
+    switch (activation) {
+      case Fn::Cast: return y;
+      case Fn::Max: return std::max(y, 0.0);
+      case Fn::Clip: return std::clamp(y, 0.0, 0.75);
+      case Fn::Silu: return y / (1 + std::exp(-y));
+      default: return std::tanh(y);
+    }
+  };
+  std::vector inputs{x, residual};
+  if (!is_constant) inputs.push_back(w);
+  expect_result(inputs, build, tabulate(product.dims, expected), tolerance);
+}
+
+TEST(MatMul, ByOneMatrix) {
+  for_each_seed(50, [](Generator& g) {
+    const int64_t depth = g.pick<int64_t>({0, g.size(20), g.size(130), g.size(130), g.size(2200)});
+    const int64_t most = depth > 130 ? 20 : 100;
+    const int64_t rows = g.size(g.pick<int64_t>({3, most, most}));
+    const Array x = g.array({g.integer(1, 2), rows, depth});
+    const Array w = weights(g, {depth, g.size(most + 50)}, depth);
+    expect_product(g, MatMul{}, x, w, multiplied(x, w, DType::F32));
+  });
+}
+
+TEST(MatMul, BatchesBroadcast) {
+  for_each_seed(25, [](Generator& g) {
+    const int64_t depth = g.size(70);
+    const Array x = g.array({g.pick({1, 2}), g.pick({1, 3}), g.size(40), depth});
+    const Array w = weights(g, {g.pick({1, 2}), g.pick({1, 3}), depth, g.size(70)}, depth);
+    expect_product(g, MatMul{}, x, w, multiplied(x, w, DType::F32));
+  });
+}
+
+TEST(MatMul, OtherDtypes) {
+  for_each_seed(8, [](Generator& g) {
+    const DType dtype = g.pick({DType::F64, DType::I32, DType::I64});
+    const int64_t depth = g.size(40);
+    const Array x = g.array({2, g.size(20), depth}, -99, 99, dtype);
+    const Array w = g.array({depth, g.size(40)}, -99, 99, dtype);
+    expect_result({x, w}, MatMul{}, multiplied(x, w, dtype), 1e-10);
+  });
+}
+
+TEST(IntegerMatMul, IsExact) {
+  for_each_seed(25, [](Generator& g) {
+    const int64_t pairs = g.size(40);
+    const int64_t columns = g.size(150);
+    const Array x = g.array({2, g.size(70), 2 * pairs}, -255, 255, DType::I16);
+    const Array w = g.array({g.integer(1, 2), 2 * pairs, columns}, -255, 255, DType::I16);
+    const auto packed = [&](Index i) {
+      const int64_t column = (i[1] * kPanelWidth) + (i[3] / 2);
+      return column < columns ? w[{i[0], (2 * i[2]) + (i[3] % 2), column}] : 0;
+    };
+    const Ints dims{w.dims[0], (columns + kPanelWidth - 1) / kPanelWidth, pairs, 2 * kPanelWidth};
+    expect_result({x, tabulate(dims, packed, DType::I16)}, IntegerMatMul{columns},
+                  multiplied(x, w, DType::I32));
+  });
+}
+
+void expect_convolution(Generator& g, const Sliding& s, int64_t groups, int64_t group_channels,
+                        int64_t group_filters, double tolerance = 1e-5) {
+  const int64_t batch = g.pick({1, 1, 2});
+  const int64_t channels = groups * group_channels;
+  const int64_t filters = groups * group_filters;
+  const Array x = g.array(s.input(batch, channels));
+  Ints dims = s.window.kernel;
+  dims.insert(dims.end(), {group_channels, filters});
+  const Array w = weights(g, dims, s.window.taps() * group_channels);
+  Array y{s.output(batch, filters)};
+  for_each_index(s.output(batch, 1), [&](Index i) {
+    y.values.resize(y.values.size() + filters);
+    const std::span sums = std::span(y.values).last(filters);
+    s.for_each_tap(i, [&](int64_t tap, int64_t pixel) {
+      for (int64_t f = 0; f < filters; ++f) {
+        const int64_t first = (pixel * channels) + (f / group_filters * group_channels);
+        for (int64_t c = 0; c < group_channels; ++c) {
+          sums[f] += x.values[first + c] * w.values[(((tap * group_channels) + c) * filters) + f];
+        }
+      }
+    });
+  });
+  expect_product(g, Conv{s.window, groups}, x, w, y, tolerance);
+}
+
+TEST(Conv, AnyWindow) {
+  for_each_seed(45, [](Generator& g) {
+    const Sliding s = Sliding::any(g, g.pick({1, 2, 2, 3}));
+    const int64_t channels = g.size(g.pick({4, 36}));
+    expect_convolution(g, s, 1, channels, g.size(80));
+  });
+}
+
+TEST(Conv, Pointwise) {
+  for_each_seed(12, [](Generator& g) {
+    const Sliding s = Sliding::square(g, 15, 1, g.integer(1, 2));
+    const int64_t channels = g.size(g.pick({40, 600}));
+    expect_convolution(g, s, 1, channels, g.size(100));
+  });
+}
+
+TEST(Conv, Grouped) {
+  for_each_seed(25, [](Generator& g) {
+    const Sliding s = Sliding::any(g, g.integer(1, 3));
+    const Ints sizes{g.integer(2, 4), g.size(9), g.size(20)};
+    expect_convolution(g, s, sizes[0], sizes[1], sizes[2]);
+  });
+}
+
+TEST(Conv, Depthwise) {
+  for_each_seed(45, [](Generator& g) {
+    const int64_t kernel = g.pick({3, 3, 5, 7});
+    const Sliding s = g.coin() ? Sliding::any(g, g.integer(1, 2))
+                               : Sliding::square(g, 30, kernel, g.integer(1, 2));
+    expect_convolution(g, s, g.size(70) + 1, 1, 1);
+  });
+}
+
+// Whether the compiler picks Winograd's weights for a 3x3 convolution of these sizes.
+Encoding encoding_for(const Sliding& s, int64_t channels, int64_t filters) {
+  Module module{.inputs = {{}}, .outputs = {{}}};
+  Builder b(module.graph);
+  const ValueId x = b.input({DType::F32, to_shape(s.input(1, channels))});
+  b.output(
+      b.add(Conv{s.window}, {x, b.constant(Tensor::zeros(DType::F32, {3, 3, channels, filters}))}));
+  optimize(module);
+  return module.graph.made_by<Conv>(module.graph.outputs[0])->encoding;
+}
+
+TEST(Conv, Winograd) {
+  std::array<int, 4> reached{};
+  for_each_seed(16, [&](Generator& g) {
+    const Sliding s = Sliding::square(g, g.pick({9, 32}), 3, 1);
+    const int64_t channels = 31 + g.size(40);
+    const int64_t filters = 31 + g.size(40);
+    ++reached.at(static_cast<size_t>(encoding_for(s, channels, filters)));
+    expect_convolution(g, s, 1, channels, filters, 5e-5);
+  });
+  EXPECT_GT(reached[static_cast<size_t>(Encoding::Winograd2)], 0);
+  EXPECT_GT(reached[static_cast<size_t>(Encoding::Winograd4)], 0);
+}
+
+// The inputs are the queries, the keys, the values and the mask.
+Array attended(const Attention& op, const std::vector<Array>& in) {
+  const Ints& q = in[0].dims;
+  const int64_t keys = in[1].dims[2];
+  const int64_t width = in[2].dims[3];
+  Array y{{q[0], q[2], q[1], width}};
+  for_each_index({q[0], q[2], q[1]}, [&](Index i) {
+    const int64_t shared = (i[0] * in[1].dims[1]) + (i[2] / (q[1] / in[1].dims[1]));
+    const double* query = &in[0].values[((((i[0] * q[1]) + i[2]) * q[2]) + i[1]) * q[3]];
+    std::vector<double> sums(width);
+    double total = 0;
+    for (int64_t k = 0; k < keys; ++k) {
+      const int64_t row = (shared * keys) + k;
+      double score = in.size() > 3 ? in[3][{i[0], i[2], i[1], k}] : 0;
+      for (int64_t d = 0; d < q[3]; ++d)
+        score += op.scale * query[d] * in[1].values[(row * q[3]) + d];
+      total += std::exp(score);
+      for (int64_t e = 0; e < width; ++e)
+        sums[e] += std::exp(score) * in[2].values[(row * width) + e];
+    }
+    for (const double sum : sums)
+      y.values.push_back(total == 0 && op.zero_nan_rows ? 0 : sum / total);
+  });
+  return y;
+}
+
+TEST(Attention, WithGroupsAndMasks) {
+  for_each_seed(30, [](Generator& g) {
+    const Attention op{0.3F, g.coin()};
+    const Ints n{g.integer(1, 2), g.integer(1, 2), g.size(g.pick({2, 70})),
+                 g.size(g.pick({3, 70, 300})), g.size(66)};
+    const auto [batch, groups, queries, keys, depth] = std::tie(n[0], n[1], n[2], n[3], n[4]);
+    const int64_t heads = groups * g.integer(1, 2);
+    std::vector inputs{g.array({batch, heads, queries, depth}),
+                       g.array({batch, groups, keys, depth}),
+                       g.array({batch, groups, keys, g.size(66)})};
+    if (g.integer(0, 2) > 0) {
+      Ints dims{batch, heads, queries, keys};
+      for (int64_t& dim : dims) dim = g.integer(0, 2) > 0 ? dim : 1;
+      for (double& value : inputs.emplace_back(g.array(dims, -3, 3)).values) {
+        if (value < -1) value = -std::numeric_limits<double>::infinity();
+      }
+    }
+    expect_result(inputs, op, attended(op, inputs), 5e-6);
+  });
+}
+
+}  // namespace
+}  // namespace ingot::test
