@@ -53,7 +53,10 @@ void lower(const Gather& op, Lowering& l) {
   const Dim items = size_between(x.shape, 0, op.axis) * element_count(indices.shape);
   Shape merged(x.shape.begin(), x.shape.begin() + op.axis + 1);
   merged.push_back(inner);
-  x = x.reshaped(merged).value_or(x);
+  // Data that is read over and over is worth making dense once.
+  const bool is_reread = element_count(indices.shape).typical() >= 2 * x.dim(op.axis).typical();
+  x = is_reread && inner != 1 ? l.dense_rows(l.reshaped(x, merged))
+                              : x.reshaped(merged).value_or(x);
   const auto kernel = visit_width(x.dtype, []<class T>() { return &gather<T>; });
   emit_items(
       l, {"Gather", {x, indices}, {l.output(0)}}, items, 2 + floor_div(inner, 4),

@@ -29,10 +29,12 @@ void for_each_indexed(const TensorRef& data, const TensorRef& indices, int64_t a
                 number + columns.begin, columns.size());
       return;
     }
-    for (int64_t i = columns.begin; i < columns.end; ++i) {
-      const int64_t index = resolve_index(values[first_index + (i * index_step)], extent);
-      visit(base + (index * stride) + (i * step), number + i);
-    }
+    values.visit([=](const auto* typed) {
+      for (int64_t i = columns.begin; i < columns.end; ++i) {
+        const int64_t index = resolve_index(typed[first_index + (i * index_step)], extent);
+        visit(base + (index * stride) + (i * step), number + i);
+      }
+    });
   });
 }
 

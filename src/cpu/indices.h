@@ -26,6 +26,13 @@ class Indices {
                     : reinterpret_cast<const int32_t*>(data_)[offset];
   }
 
+  // Calls `body` with a pointer of the right type, for loops in which a test would count.
+  template <class Body>
+  void visit(const Body& body) const {
+    is_wide_ ? body(reinterpret_cast<const int64_t*>(data_))
+             : body(reinterpret_cast<const int32_t*>(data_));
+  }
+
  private:
   const std::byte* data_;
   bool is_wide_;

@@ -8,7 +8,7 @@ namespace ingot::cpu {
 namespace {
 
 // An item is one block of the result.
-constexpr int64_t kRows = 64;
+constexpr int64_t kRows = 96;
 constexpr int64_t kColumns = 4 * kPanelWidth;
 
 void multiply_blocks(IntegerMultiplier multiply, const Call& call, Range items) {
@@ -20,12 +20,12 @@ void multiply_blocks(IntegerMultiplier multiply, const Call& call, Range items) 
     const int64_t batch = band / bands;
     const int64_t row = band % bands * kRows;
     const int64_t column = blocks.begin * kColumns;
-    multiply({.a = a.as<int16_t>() + (batch * a.stride(0)) + (row * a.stride(1)),
-              .b = b.as<int16_t>() + (batch * b.stride(0)) + (column / kPanelWidth * b.stride(1)),
+    multiply({.a = a.as<uint8_t>() + (batch * a.stride(0)) + (row * a.stride(1)),
+              .b = b.as<int8_t>() + (batch * b.stride(0)) + (column / kPanelWidth * b.stride(1)),
               .c = c.as<int32_t>() + (batch * c.stride(0)) + (row * c.stride(1)) + column,
               .rows = std::min(kRows, c.dim(1) - row),
               .columns = std::min(blocks.end * kColumns, c.dim(2)) - column,
-              .pairs = b.dim(2),
+              .groups = b.dim(2),
               .c_stride = c.dim(2)});
   });
 }
@@ -42,7 +42,7 @@ void lower(const IntegerMatMul& /*op*/, Lowering& l) {
               .out = {c},
               .flops = 2 * element_count(a.shape) * c.dim(2)},
              c.dim(0) * ceil_div(c.dim(1), kRows) * ceil_div(c.dim(2), kColumns),
-             (min(c.dim(1), kRows) + 4) * a.dim(2),
+             (min(c.dim(1), kRows) + 4) * ceil_div(a.dim(2), 2),
              [multiply = integer_multiplier()](const Call& call, Range items, std::byte*) {
                multiply_blocks(multiply, call, items);
              });

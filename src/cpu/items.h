@@ -1,6 +1,7 @@
 // The common form of a kernel: a loop over independent items, shared among threads.
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "cpu/lower.h"
@@ -51,6 +52,23 @@ inline int64_t offset_of(int64_t index, std::span<const int64_t> dims,
 inline int64_t offset_of(int64_t index, const TensorRef& x, int64_t first, int64_t last) {
   return offset_of(index, x.dims.subspan(first, last - first), x.strides.subspan(first));
 }
+
+// The coordinates along a row-major walk, without dividing at each step.
+class Odometer {
+ public:
+  Odometer(int64_t index, std::span<const int64_t> dims) : dims_(dims) {
+    for (size_t axis = dims.size(); axis-- > 0; index /= dims[axis]) at_[axis] = index % dims[axis];
+  }
+
+  int64_t operator[](int64_t axis) const { return at_[axis]; }
+  void advance() {
+    for (size_t axis = dims_.size(); axis-- > 0 && ++at_[axis] == dims_[axis];) at_[axis] = 0;
+  }
+
+ private:
+  std::span<const int64_t> dims_;
+  std::array<int64_t, kMaxRank> at_{};
+};
 
 // Calls `visit(row, columns)` for the pieces of rows that a range of a row-major walk covers.
 template <class Visit>

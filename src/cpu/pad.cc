@@ -20,7 +20,8 @@ struct PaddedAxis {
     if (mode == Pad::Mode::Constant) return -1;
     if (mode == Pad::Mode::Edge || count == 1) return first + std::clamp<int64_t>(i, 0, count - 1);
     const int64_t period = mode == Pad::Mode::Wrap ? count : 2 * (count - 1);
-    const int64_t phase = ((i % period) + period) % period;
+    int64_t phase = i < 0 ? i + period : i;
+    if (phase < 0 || phase >= period) phase = ((i % period) + period) % period;
     return first + (phase < count ? phase : period - phase);
   }
 
@@ -38,17 +39,21 @@ void pad(Pad::Mode mode, const Call& call, Range items) {
   const int64_t block = x.dim(-1);
   const auto axis_at = [&](int64_t a) { return PaddedAxis(call.values[a], x.dim(a), y.dim(a)); };
   const PaddedAxis along = axis_at(last);
+  Odometer position(items.begin / y.dim(last), y.dims.first(last));
   for_each_row(items, y.dim(last), [&](int64_t row, Range columns) {
     T* to = y.as<T>() + (row * y.dim(last) * block);
     const auto fill = [&](Range part) {
       std::fill(to + (part.begin * block), to + (part.end * block), value);
     };
     const T* from = x.as<T>();
-    for (int64_t a = last - 1; a >= 0; row /= y.dim(a--)) {
-      const int64_t source = axis_at(a).source(mode, row % y.dim(a));
-      if (source < 0) return fill(columns);
-      from += source * x.stride(a);
+    bool is_inside = true;
+    for (int64_t a = 0; a < last && is_inside; ++a) {
+      const int64_t source = axis_at(a).source(mode, position[a]);
+      is_inside = source >= 0;
+      if (is_inside) from += source * x.stride(a);
     }
+    position.advance();
+    if (!is_inside) return fill(columns);
     const Range middle{std::clamp(along.copied.begin, columns.begin, columns.end),
                        std::clamp(along.copied.end, columns.begin, columns.end)};
     if (middle.size() > 0) {
@@ -61,7 +66,12 @@ void pad(Pad::Mode mode, const Call& call, Range items) {
         continue;
       }
       for (int64_t i = edge.begin; i < edge.end; ++i) {
-        std::copy_n(from + (along.source(mode, i) * block), block, to + (i * block));
+        const T* source = from + (along.source(mode, i) * block);
+        if (block == 1) {
+          to[i] = *source;
+        } else {
+          std::copy_n(source, block, to + (i * block));
+        }
       }
     }
   });

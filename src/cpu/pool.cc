@@ -13,6 +13,7 @@ namespace {
 Range steps_within(Range bounds, int64_t start, int64_t step, int64_t count) {
   const auto reaching = [&](int64_t position) {
     if (position <= start) return int64_t{0};
+    if (step == 1) return std::min(position - start, count);
     return position - start > (count - 1) * step ? count : ceil_div(position - start, step);
   };
   const int64_t begin = reaching(bounds.begin);

@@ -141,13 +141,14 @@ void pick_nearest(const Ints& axes, const Call& call, Range items) {
   const int64_t block = x.dim(-1);
   const int64_t length = y.dim(last) * block;
   const T* previous = nullptr;  // the source of the row above, if this task wrote all of it
+  Odometer position(items.begin / y.dim(last), y.dims.first(last));
   for_each_row(items, y.dim(last), [&](int64_t row, Range columns) {
     T* to = y.as<T>() + (row * length) + (columns.begin * block);
     const T* from = x.as<T>();
-    for (int64_t a = last - 1; a >= 0; row /= y.dim(a--)) {
-      const int64_t position = row % y.dim(a);
-      from += (tables[a] != nullptr ? tables[a][position] : position) * x.stride(a);
+    for (int64_t a = 0; a < last; ++a) {
+      from += (tables[a] != nullptr ? tables[a][position[a]] : position[a]) * x.stride(a);
     }
+    position.advance();
     const int32_t* table = tables[last] + columns.begin;
     const int64_t count = columns.size();
     if (from == previous) {

@@ -5,6 +5,7 @@
 
 #include "cpu/combine.h"
 #include "cpu/items.h"
+#include "cpu/simd/reduce.h"
 
 namespace ingot::cpu {
 namespace {
@@ -51,6 +52,25 @@ void arg_extreme(const Call& call, Range items, std::byte* /*scratch*/) {
   });
 }
 
+// For dense F32 rows, two vectorised passes beat one that is not.
+void arg_extreme_of_rows(const Reducers<float>& loops, const Call& call, Range rows) {
+  constexpr int64_t kBlock = 128;
+  const TensorRef& x = call.in[0];
+  const int64_t extent = x.dim(1);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* from = x.as<float>() + (row * x.stride(0));
+    float best = 0;
+    loops.along(from, {.width = extent}, 1, &best);
+    const auto is_best = [best](float value) { return value == best || std::isnan(value); };
+    int64_t first = 0;
+    for (float local = 0; first + kBlock < extent; first += kBlock) {
+      loops.along(from + first, {.width = kBlock}, 1, &local);
+      if (is_best(local)) break;
+    }
+    call.out[0].as<int64_t>()[row] = std::find_if(from + first, from + extent - 1, is_best) - from;
+  }
+}
+
 // Keys order as the values do, so that one sort serves all dtypes.
 template <class T>
 uint64_t key_of(T value) {
@@ -85,13 +105,33 @@ int64_t collect(const TensorRef& x, int64_t row, bool largest, const Ranked* bar
   const T worst = bar != nullptr ? from[bar->index * stride] : T{};
   size_t count = 0;
   int64_t i = next;
-  for (; i < extent && count < room.size(); ++i) {
-    const T value = from[i * stride];
-    if (bar != nullptr && (largest ? value <= worst : value >= worst)) continue;
-    room[count++] = {key_of(value) ^ flip, i};
+  for (; count < room.size(); ++i) {
+    if (bar != nullptr && largest) {
+      while (i < extent && from[i * stride] <= worst) ++i;
+    } else if (bar != nullptr) {
+      while (i < extent && from[i * stride] >= worst) ++i;
+    }
+    if (i == extent) break;
+    room[count++] = {key_of(from[i * stride]) ^ flip, i};
   }
   next = i;
   return static_cast<int64_t>(count);
+}
+
+// Moves the best k to the front, with the worst of them last. The first `kept` came from here
+// before.
+void keep_best(std::span<Ranked> candidates, int64_t kept, int64_t k) {
+  constexpr int64_t kFew = 32;
+  if (k > kFew)
+    return std::nth_element(candidates.begin(), candidates.begin() + (k - 1), candidates.end());
+  for (int64_t i = kept; i < std::ssize(candidates); ++i) {
+    const Ranked candidate = candidates[i];
+    int64_t place = std::min(i, k);
+    for (; place > 0 && candidate < candidates[place - 1]; --place) {
+      candidates[place] = candidates[place - 1];
+    }
+    candidates[place] = candidate;
+  }
 }
 
 // Whenever the candidates fill the scratch, the best k stay and the last of them is the bar for the
@@ -105,8 +145,8 @@ void top_k(const TopK& op, const Call& call, Range rows, std::byte* scratch) {
     const int64_t offset = offset_of(row, x, 0, x.rank() - 1);
     for (int64_t next = 0, held = 0; next < x.dim(-1); held = k) {
       const Ranked* bar = held == 0 ? nullptr : &room[k - 1];
-      held += fill(x, offset, op.largest, bar, next, room.subspan(held));
-      std::nth_element(room.begin(), room.begin() + (k - 1), room.begin() + held);
+      const int64_t added = fill(x, offset, op.largest, bar, next, room.subspan(held));
+      keep_best(room.first(held + added), held, k);
     }
     std::sort(room.begin(), room.begin() + k);
     std::ranges::transform(room.first(k), call.out[0].as<int64_t>() + (row * k), &Ranked::index);
@@ -187,10 +227,17 @@ void unique(const Unique& op, const Call& call, std::byte* scratch) {
 template <>
 void lower(const ArgExtreme& op, Lowering& l) {
   const Operand x = l.dense_rows(around_axis(l, l.input(0), op.axis));
-  emit_items(l, {"ArgExtreme", {x}, {l.output(0)}}, x.dim(0) * x.dim(2), x.dim(1),
-             visit_dtype(x.dtype, [&]<class T>() {
-               return op.largest ? &arg_extreme<T, true> : &arg_extreme<T, false>;
-             }));
+  ItemLoop loop = visit_dtype(x.dtype, [&]<class T>() {
+    return op.largest ? &arg_extreme<T, true> : &arg_extreme<T, false>;
+  });
+  if (x.dtype == DType::F32 && x.dim(2) == 1 && x.strides[1] == 1 &&
+      !always_at_most(x.dim(1), 16)) {
+    const auto loops = simd_reducers(op.largest ? Reduce::Kind::Max : Reduce::Kind::Min);
+    loop = [loops](const Call& call, Range rows, std::byte*) {
+      arg_extreme_of_rows(loops, call, rows);
+    };
+  }
+  emit_items(l, {"ArgExtreme", {x}, {l.output(0)}}, x.dim(0) * x.dim(2), x.dim(1), std::move(loop));
 }
 
 template <>

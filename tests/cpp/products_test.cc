@@ -104,16 +104,16 @@ TEST(MatMul, OtherDtypes) {
 
 TEST(IntegerMatMul, IsExact) {
   for_each_seed(25, [](Generator& g) {
-    const int64_t pairs = g.size(40);
+    const int64_t groups = g.size(30);
     const int64_t columns = g.size(150);
-    const Array x = g.array({2, g.size(70), 2 * pairs}, -255, 255, DType::I16);
-    const Array w = g.array({g.integer(1, 2), 2 * pairs, columns}, -255, 255, DType::I16);
+    const Array x = g.array({2, g.size(110), 4 * groups}, g.pick({0, 250}), 255, DType::U8);
+    const Array w = g.array({g.integer(1, 2), 4 * groups, columns}, -128, 127, DType::I8);
     const auto packed = [&](Index i) {
-      const int64_t column = (i[1] * kPanelWidth) + (i[3] / 2);
-      return column < columns ? w[{i[0], (2 * i[2]) + (i[3] % 2), column}] : 0;
+      const int64_t column = (i[1] * kPanelWidth) + (i[3] / 4);
+      return column < columns ? w[{i[0], (4 * i[2]) + (i[3] % 4), column}] : 0;
     };
-    const Ints dims{w.dims[0], (columns + kPanelWidth - 1) / kPanelWidth, pairs, 2 * kPanelWidth};
-    expect_result({x, tabulate(dims, packed, DType::I16)}, IntegerMatMul{columns},
+    const Ints dims{w.dims[0], (columns + kPanelWidth - 1) / kPanelWidth, groups, 4 * kPanelWidth};
+    expect_result({x, tabulate(dims, packed, DType::I8)}, IntegerMatMul{columns},
                   multiplied(x, w, DType::I32));
   });
 }

@@ -77,6 +77,11 @@ def test_lrn(beta):
 
 
 @each("groups", [1, 2, 6])
+def test_conv_with_symbolic_channels(groups):
+    check_node("Conv", [normal(2, 6, 5, 7)], [normal(6, 6 // groups, 3, 3)], group=groups)
+
+
+@each("groups", [1, 2, 6])
 @each(
     "window",
     [

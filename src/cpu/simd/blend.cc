@@ -1,5 +1,7 @@
 #include "cpu/simd/blend.h"
 
+#include <utility>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/blend.cc"
 #include <hwy/foreach_target.h>
@@ -12,7 +14,8 @@ namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
 void add_rows(const float* x, const Strip& strip, float* y) {
-  const auto [count, width, x_step, y_step] = strip;
+  auto [count, width, x_step, y_step] = strip;
+  if (x_step == width && y_step == width) width *= std::exchange(count, 1);
   if (width == 1) {
     for (int64_t i = 0; i < count; ++i) y[i * y_step] += x[i * x_step];
     return;

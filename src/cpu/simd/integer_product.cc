@@ -1,5 +1,6 @@
 #include "cpu/simd/integer_product.h"
 
+#include "graph/ops/numeric.h"
 #include "graph/ops/products.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,59 +15,88 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using Sums = hn::CappedTag<int32_t, kPanelWidth>;
 
-template <int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const IntegerProduct& p, int64_t row, int64_t column) {
+using Left = hn::Repartition<uint8_t, Sums>;
+using Right = hn::Repartition<int8_t, Sums>;
+constexpr int64_t kGroup = IntegerMatMul::kGroup;
+constexpr int64_t kWidth = hn::MaxLanes(Sums());
+
+// VNNI does this in one instruction, four times as fast. Nothing else gains from it, so it is not a
+// dispatch target of its own.
+template <bool kVnni>
+HWY_INLINE void add_products(hn::Vec<Left> a, hn::Vec<Right> b, hn::Vec<Sums>& sum) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kVnni) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return;
+  }
+#endif
+  sum = hn::SumOfMulQuadAccumulate(Sums(), a, b, sum);
+}
+
+template <bool kVnni, int kRows, int kVectors>
+HWY_NOINLINE void multiply_tile(const IntegerProduct& p, int64_t row, int64_t column) {
   const Sums d;
-  const hn::Repartition<int16_t, Sums> pairs;
-  const int64_t lanes = hn::Lanes(d);
-  const int16_t* a = p.a + (row * 2 * p.pairs);
-  const int16_t* b[kVectors];
+  const int64_t groups = p.groups;
+  const uint8_t* a = p.a + (row * kGroup * groups);
+  const int8_t* b[kVectors];
   hn::Vec<Sums> sums[kRows][kVectors];
   HWY_UNROLL(4)
   for (int v = 0; v < kVectors; ++v) {
-    const int64_t c = column + (v * lanes);
-    b[v] = p.b + (2 * ((c / kPanelWidth * p.pairs * kPanelWidth) + (c % kPanelWidth)));
-    HWY_UNROLL(4)
+    const int64_t c = column + (v * kWidth);
+    b[v] = p.b + (kGroup * ((c / kPanelWidth * groups * kPanelWidth) + (c % kPanelWidth)));
+    HWY_UNROLL(6)
     for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Zero(d);
   }
-  for (int64_t k = 0; k < p.pairs; ++k) {
-    HWY_UNROLL(4)
+  for (int64_t k = 0; k < groups; ++k) {
+    HWY_UNROLL(6)
     for (int r = 0; r < kRows; ++r) {
-      int32_t pair = 0;
-      hwy::CopyBytes<sizeof(pair)>(a + (2 * ((r * p.pairs) + k)), &pair);
-      const auto left = hn::BitCast(pairs, hn::Set(d, pair));
+      int32_t group = 0;
+      hwy::CopyBytes<kGroup>(a + (kGroup * ((r * groups) + k)), &group);
+      const auto left = hn::BitCast(Left(), hn::Set(d, group));
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) {
-        const auto right = hn::LoadU(pairs, b[v] + (k * 2 * kPanelWidth));
-        sums[r][v] = hn::Add(sums[r][v], hn::WidenMulPairwiseAdd(d, left, right));
+        add_products<kVnni>(left, hn::LoadU(Right(), b[v] + (k * kGroup * kPanelWidth)),
+                            sums[r][v]);
       }
     }
   }
-  HWY_UNROLL(4)
+  const int64_t left = p.columns - column;
+  const int64_t c_stride = p.c_stride;
+  int32_t* c = p.c + (row * c_stride) + column;
+  HWY_UNROLL(6)
   for (int r = 0; r < kRows; ++r) {
     HWY_UNROLL(4)
     for (int v = 0; v < kVectors; ++v) {
-      const int64_t c = column + (v * lanes);
-      hn::StoreN(sums[r][v], d, p.c + ((row + r) * p.c_stride) + c, p.columns - c);
+      hn::StoreN(sums[r][v], d, c + (r * c_stride) + (v * kWidth), kVectors > 1 ? kWidth : left);
     }
   }
 }
 
-template <int kVectors>
+template <bool kVnni, int kVectors>
 void multiply_columns(const IntegerProduct& p, int64_t column) {
+  // Without VNNI, each operand takes two registers.
+  constexpr int kRows = kVnni ? 6 : 4;
   int64_t row = 0;
-  for (; row + 4 <= p.rows; row += 4) multiply_tile<4, kVectors>(p, row, column);
-  for (; row < p.rows; ++row) multiply_tile<1, kVectors>(p, row, column);
+  for (; row + kRows <= p.rows; row += kRows) multiply_tile<kVnni, kRows, kVectors>(p, row, column);
+  for (; row + 2 <= p.rows; row += 2) multiply_tile<kVnni, 2, kVectors>(p, row, column);
+  if (row < p.rows) multiply_tile<kVnni, 1, kVectors>(p, row, column);
 }
 
-void multiply_integers(const IntegerProduct& p) {
+template <bool kVnni>
+void multiply(const IntegerProduct& p) {
   constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
-  const int64_t lanes = hn::Lanes(Sums());
   int64_t column = 0;
-  for (; column + (kVectors * lanes) <= p.columns; column += kVectors * lanes) {
-    multiply_columns<kVectors>(p, column);
+  for (; column + (kVectors * kWidth) <= p.columns; column += kVectors * kWidth) {
+    multiply_columns<kVnni, kVectors>(p, column);
   }
-  for (; column < p.columns; column += lanes) multiply_columns<1>(p, column);
+  for (; column < p.columns; column += kWidth) multiply_columns<kVnni, 1>(p, column);
+}
+
+IntegerMultiplier pick_multiplier() {
+#if HWY_TARGET == HWY_AVX3
+  if (__builtin_cpu_supports("avx512vnni")) return multiply<true>;
+#endif
+  return multiply<false>;
 }
 
 }  // namespace
@@ -76,9 +106,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ingot::cpu {
 
-HWY_EXPORT(multiply_integers);
+HWY_EXPORT(pick_multiplier);
 
-IntegerMultiplier integer_multiplier() { return HWY_DYNAMIC_POINTER(multiply_integers); }
+IntegerMultiplier integer_multiplier() { return HWY_DYNAMIC_POINTER(pick_multiplier)(); }
 
 }  // namespace ingot::cpu
 #endif

@@ -32,9 +32,10 @@ Values hardmax(OnnxNode& node) {
   const bool flattens = node.opset() < 13;
   const int64_t axis = node.axis("axis", b.rank(x), flattens ? 1 : -1);
   if (flattens) x = b.reshape(x, joined({head(shape, axis), {element_count(tail(shape, axis))}}));
-  const ValueId is_first = b.map(
-      Fn::Equal, {positions(b, b.shape(x)[axis], axis, b.rank(x)), b.add(ArgExtreme{axis}, {x})});
-  return {b.reshape(b.cast(is_first, b.dtype(x)), shape)};
+  const ValueId first = b.add(ArgExtreme{axis}, {x});
+  const ValueId y = b.add(Scatter{axis}, {filled(b, b.dtype(x), 0, b.shape(x)), first,
+                                          filled(b, b.dtype(x), 1, b.shape(first))});
+  return {b.reshape(y, shape)};
 }
 
 Values top_k(OnnxNode& node) {
