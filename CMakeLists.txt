@@ -48,5 +48,6 @@ target_compile_definitions(ingot_cpu PUBLIC
 
 if(INGOT_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(tests/c)
   add_subdirectory(tests/cpp)
 endif()

@@ -181,15 +181,7 @@ void Context::execute(Runner& runner, const Model::Snapshot& snapshot,
   }
   check_overlaps(snapshot, inputs, out);
   runner.executable->check_weights();
-  if (!given_workspace_ && own_workspace_.data() == nullptr) {
-    const bool varies = !runner.executable->schedule().binds.empty();
-    const auto is_bounded = [&](uint32_t id) {
-      return runner.executable->module().symbols[id].bounds().hi != kUnbounded;
-    };
-    if (varies && std::ranges::all_of(runner.executable->schedule().binds, is_bounded)) {
-      own_workspace_.reserve(to_reserve(memory_report(*runner.executable).workspace.size));
-    }
-  }
+  if (!std::exchange(has_reserved_, true)) reserve_for_largest(*runner.executable);
 
   if (runner.slicer) {
     runner.slicer->run(runner.frame, runner.arguments.refs(), runner.arguments.symbols(), *this,
@@ -201,6 +193,21 @@ void Context::execute(Runner& runner, const Model::Snapshot& snapshot,
     std::swap(state.current, state.next);
     state.dims = targets_[state.output].dims;
     state.is_set = true;
+  }
+}
+
+void Context::reserve_for_largest(const Executable& executable) {
+  const std::vector<uint32_t>& symbols = executable.schedule().binds;
+  const auto is_bounded = [&](uint32_t id) {
+    return executable.module().symbols[id].bounds().hi != kUnbounded;
+  };
+  if (symbols.empty() || !std::ranges::all_of(symbols, is_bounded)) return;
+  const MemoryReport report = memory_report(executable);
+  if (!given_workspace_) own_workspace_.reserve(to_reserve(report.workspace.size));
+  for (Target& target : targets_) {
+    if (target.result == nullptr) continue;
+    target.result->owner = std::make_shared<AlignedBuffer>(
+        to_reserve(report.outputs[target.result - outputs_.data()].size));
   }
 }
 

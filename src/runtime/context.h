@@ -81,6 +81,7 @@ class Context final : private RunMemory {
                                         std::span<const TensorView> inputs);
   void execute(Runner& runner, const Model::Snapshot& snapshot, std::span<const TensorView> inputs,
                std::span<const TensorView> out, std::vector<StepProfile>* profile);
+  void reserve_for_largest(const Executable& executable);
   void check_overlaps(const Model::Snapshot& snapshot, std::span<const TensorView> inputs,
                       std::span<const TensorView> out) const;
   size_t target_index(std::string_view name) const;
@@ -92,6 +93,7 @@ class Context final : private RunMemory {
   std::vector<std::unique_ptr<Runner>> runners_;  // one for each of the model's variants
   std::optional<std::span<std::byte>> given_workspace_;
   AlignedBuffer own_workspace_;
+  bool has_reserved_ = false;
   std::vector<State> states_;
   std::vector<Target> targets_;
   std::vector<Output> outputs_;

@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.20)
+project(Classify LANGUAGES C CXX)
+
+find_package(Ingot REQUIRED)
+
+add_executable(classify_c classify.c)
+target_link_libraries(classify_c PRIVATE Ingot::runtime)
+
+add_executable(classify_cpp classify.cc)
+target_compile_features(classify_cpp PRIVATE cxx_std_20)
+set_target_properties(classify_cpp PROPERTIES CXX_SCAN_FOR_MODULES OFF)
+target_link_libraries(classify_cpp PRIVATE Ingot::runtime)
