@@ -43,6 +43,10 @@ std::string_view name_of(nb::handle key, const char* role) {
                         nb::repr(key).c_str());
 }
 
+std::string attribute_text(nb::handle object, const char* name) {
+  return nb::str(nb::handle(nb::getattr(object, name))).c_str();
+}
+
 nb::object as_dict(nb::handle arrays, const char* role) {
   if (PyDict_CheckExact(arrays.ptr()) != 0) return checked(PyDict_Copy(arrays.ptr()));
   if (!nb::hasattr(arrays, "keys")) {
@@ -87,15 +91,15 @@ ArrayViews::ArrayViews(nb::handle arrays, const char* role, Access access, nb::h
     const std::optional<DType> dtype = array_dtype(array);
     if (!dtype) {
       throw InvalidArgument("{} {:?}: Ingot has no dtype {}", role, name,
-                            nb::str(array.attr("dtype")).c_str());
+                            attribute_text(array, "dtype"));
     }
     if (!PyArray_ISCARRAY_RO(as_array(array))) {
       if (access != Access::MayCopy) {
         throw InvalidArgument(
             "{} {:?} is used in place: expected a contiguous, aligned array in native byte order, "
             "got strides {} and dtype {} at {}",
-            role, name, nb::str(array.attr("strides")).c_str(),
-            nb::str(array.attr("dtype")).c_str(), PyArray_DATA(as_array(array)));
+            role, name, attribute_text(array, "strides"),
+            attribute_text(array, "dtype"), PyArray_DATA(as_array(array)));
       }
       array =
           checked(PyArray_FromArray(as_array(array), new_descriptor(*dtype), NPY_ARRAY_IN_ARRAY));

@@ -90,24 +90,23 @@ ArenaSizes measure_workspace(const Schedule& schedule, Substitution& sizes) {
   return {{workspace_for_arena(arena.place(bytes, offsets))}, {peak}, sum};
 }
 
-// Slices take the workspace down to the budget's limit, or as near to it as they can.
-void apply_slicing(const Executable& executable, std::span<const int64_t> given,
-                   ArenaSizes& arena) {
-  const Module& module = executable.module();
+// Slices take the workspace down to their limit, or as near to it as they can.
+ByteSize sliced_workspace(const Executable& executable, std::span<const int64_t> given,
+                          ByteSize whole) {
+  const Budget& budget = executable.module().budget;
   const Schedule& schedule = executable.schedule();
-  if (module.budget.batch < 0) return;
+  // Only a budget is a promise about batches of any size.
+  if (budget.batch < 0 || (budget.bytes < 0 && !whole.nbytes)) return whole;
   Slicer slicer(executable);
-  if (arena.planned.nbytes && *arena.planned.nbytes <= slicer.limit()) return;
+  if (whole.nbytes.value_or(kUnbounded) <= slicer.limit()) return whole;
 
-  const bool is_exact =
-      std::ranges::all_of(schedule.binds, [&](auto id) { return given[id] >= 0; });
+  const bool is_exact = std::ranges::all_of(schedule.binds, [&](auto id) { return given[id] >= 0; });
   Ints symbols(given.begin(), given.end());
-  symbols[module.budget.batch] = is_exact ? slicer.slice_size(given) : slicer.least_slice();
+  symbols[budget.batch] = is_exact ? slicer.slice_size(given) : slicer.least_slice();
   Substitution sizes(symbols);
-  arena = measure_workspace(schedule, sizes);
-  if (!is_exact && arena.planned.nbytes) {
-    arena.planned.nbytes = std::max(*arena.planned.nbytes, slicer.limit());
-  }
+  ByteSize sliced = measure_workspace(schedule, sizes).planned;
+  if (!is_exact && sliced.nbytes) sliced.nbytes = std::max(*sliced.nbytes, slicer.limit());
+  return sliced;
 }
 
 void add_constants(const Schedule& schedule, std::map<const std::byte*, int64_t>& constants) {
@@ -199,9 +198,8 @@ MemoryReport memory_report(const Executable& executable, const InputShapes& shap
   }
   report.state.is_movable = !report.state.size.nbytes;
 
-  ArenaSizes arena = measure_workspace(schedule, sizes);
-  apply_slicing(executable, arguments.symbols(), arena);
-  report.workspace.size = arena.planned;
+  const ArenaSizes arena = measure_workspace(schedule, sizes);
+  report.workspace.size = sliced_workspace(executable, arguments.symbols(), arena.planned);
   report.lower_bound = arena.lower_bound;
   report.without_reuse = arena.without_reuse;
   report.growable.size = growable_size(module, schedule);

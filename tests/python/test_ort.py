@@ -56,7 +56,7 @@ def test_initializers_are_defaults(ort):
     assert [arg.name for arg in session.get_inputs()] == ["x"]
     assert [arg.name for arg in session.get_overridable_initializers()] == ["gain"]
     assert session.run(None, {"x": [1.0, 1.0]})[0].tolist() == [2, 3]
-    assert session.run(None, {"x": [1.0, 1.0], "gain": [4.0, 5.0]})[0].tolist() == [4, 5]
+    assert session.run(None, {"x": [1.0, 1.0], "gain": np.float32([4, 5])})[0].tolist() == [4, 5]
 
 
 def test_ort_values(ort):
