@@ -98,8 +98,8 @@ ArrayViews::ArrayViews(nb::handle arrays, const char* role, Access access, nb::h
         throw InvalidArgument(
             "{} {:?} is used in place: expected a contiguous, aligned array in native byte order, "
             "got strides {} and dtype {} at {}",
-            role, name, attribute_text(array, "strides"),
-            attribute_text(array, "dtype"), PyArray_DATA(as_array(array)));
+            role, name, attribute_text(array, "strides"), attribute_text(array, "dtype"),
+            PyArray_DATA(as_array(array)));
       }
       array =
           checked(PyArray_FromArray(as_array(array), new_descriptor(*dtype), NPY_ARRAY_IN_ARRAY));

@@ -14,7 +14,10 @@ struct ingot_model {
 
 struct ingot_context {
   explicit ingot_context(std::shared_ptr<ingot::Model> shared)
-      : model(std::move(shared)), context(*model) {}
+      : model(std::move(shared)), context(*model) {
+    out.reserve(context.outputs().size());
+    fed_back.reserve(context.outputs().size());
+  }
 
   std::shared_ptr<ingot::Model> model;
   ingot::Context context;

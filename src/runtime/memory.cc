@@ -100,7 +100,8 @@ ByteSize sliced_workspace(const Executable& executable, std::span<const int64_t>
   Slicer slicer(executable);
   if (whole.nbytes.value_or(kUnbounded) <= slicer.limit()) return whole;
 
-  const bool is_exact = std::ranges::all_of(schedule.binds, [&](auto id) { return given[id] >= 0; });
+  const bool is_exact =
+      std::ranges::all_of(schedule.binds, [&](auto id) { return given[id] >= 0; });
   Ints symbols(given.begin(), given.end());
   symbols[budget.batch] = is_exact ? slicer.slice_size(given) : slicer.least_slice();
   Substitution sizes(symbols);

@@ -60,7 +60,8 @@ struct MemoryReport {
   Region workspace{"workspace", true, {}, kWorkspaceAlignment};
   Region growable{"growable", true};
 
-  // Of the workspace for the whole batch: the most that is live at once, and the sum of all its buffers.
+  // Of the workspace for the whole batch: the most that is live at once, and the sum of all its
+  // buffers.
   ByteSize lower_bound;
   ByteSize without_reuse;
 

@@ -176,6 +176,7 @@ static void check_allocations(void) {
   static float result[ROWS * 20];
   ingot_model* models[] = {compile("mlp.onnx", NULL, NULL),
                            compile("mlp.onnx", "max-workspace", "48KiB")};
+  OK(run_rows(context_of(models[0]), ROWS)); /* starts the threads of the process's pool */
   EXPECT(allocations > 0);
   for (int i = 0; i < 2; ++i) {
     ingot_context* context = context_of(models[i]);
