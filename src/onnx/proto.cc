@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstring>
 
+#include "onnx/envelope.h"
 #include "onnx/tensor_data.h"
 
 namespace ingot::importer {
@@ -63,9 +64,9 @@ onnx::TypeProto proto_of(const TypeDef& type) {
   return proto;
 }
 
-// The low `width` bytes of each number.
+// `width` bytes of each number.
 template <class Numbers>
-std::string bytes_of(const Numbers& numbers, size_t width) {
+std::string low_bytes(const Numbers& numbers, size_t width) {
   width = std::min(width, sizeof(numbers[0]));
   std::string bytes(numbers.size() * width, 0);
   for (int i = 0; i < numbers.size(); ++i) std::memcpy(&bytes[i * width], &numbers[i], width);
@@ -76,12 +77,12 @@ std::string take_bytes(TensorProto& proto, DType dtype) {
   if (proto.has_raw_data()) return std::move(*proto.mutable_raw_data());
   const size_t width = size_of(dtype);
   switch (dtype) {
-    case DType::F32: return bytes_of(proto.float_data(), width);
-    case DType::F64: return bytes_of(proto.double_data(), width);
-    case DType::I64: return bytes_of(proto.int64_data(), width);
+    case DType::F32: return low_bytes(proto.float_data(), width);
+    case DType::F64: return low_bytes(proto.double_data(), width);
+    case DType::I64: return low_bytes(proto.int64_data(), width);
     case DType::U32:
-    case DType::U64: return bytes_of(proto.uint64_data(), width);
-    default: return bytes_of(proto.int32_data(), width);
+    case DType::U64: return low_bytes(proto.uint64_data(), width);
+    default: return low_bytes(proto.int32_data(), width);
   }
 }
 
@@ -116,11 +117,8 @@ class Reader {
     return def;
   }
 
-  std::set<std::string> unsupported_types;
-  std::set<std::string> external_locations;
-
- private:
-  Tensor tensor(TensorProto& proto) {
+  // `raw_data` stands in for that of the message, and is copied.
+  Tensor tensor(TensorProto& proto, std::optional<std::string_view> raw_data = {}) {
     const std::optional<DType> dtype = dtype_numbered(proto.data_type());
     if (!dtype) {
       unsupported_types.insert(onnx_type_name(proto.data_type()));
@@ -129,6 +127,7 @@ class Reader {
     const Ints dims(proto.dims().begin(), proto.dims().end());
     return with_context(fmt::format("tensor {:?}", proto.name()), [&] {
       if (proto.data_location() != TensorProto::EXTERNAL) {
+        if (raw_data) return decode_tensor(*dtype, dims, *raw_data, nullptr);
         const auto bytes = std::make_shared<const std::string>(take_bytes(proto, *dtype));
         return decode_tensor(*dtype, dims, *bytes, bytes);
       }
@@ -139,6 +138,10 @@ class Reader {
     });
   }
 
+  std::set<std::string> unsupported_types;
+  std::set<std::string> external_locations;
+
+ private:
   Tensor tensor(onnx::SparseTensorProto& proto) {
     return densify(tensor(*proto.mutable_values()), tensor(*proto.mutable_indices()),
                    {proto.dims().begin(), proto.dims().end()});
@@ -183,28 +186,36 @@ class Reader {
   ExternalData external_;
 };
 
-// Calls `body` with the model's bytes.
-template <class Body>
-auto with_bytes(const OnnxSource& source, const Body& body) {
-  if (!source.bytes.empty() || source.path.empty()) return body(source.bytes);
-  return body(map_file(source.path).bytes);
+SharedBytes bytes_of(const OnnxSource& source) {
+  return !source.bytes.empty() || source.path.empty() ? SharedBytes{source.bytes}
+                                                      : map_file(source.path);
 }
 
-ModelDef parse_model(std::span<const std::byte> bytes, Reader& reader) {
-  if (bytes.size() > INT_MAX) {
-    throw InvalidModel("an ONNX file cannot be over 2 GiB: keep its weights in external data");
+Envelope envelope_of(const SharedBytes& file) {
+  return Envelope({reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()});
+}
+
+template <class Message>
+Message parsed(const std::string& bytes) {
+  Message message;
+  if (bytes.size() > INT_MAX || !message.ParseFromString(bytes)) refuse_damaged_model();
+  return message;
+}
+
+ModelDef parse_model(const Envelope& envelope, Reader& reader) {
+  auto proto = parsed<onnx::ModelProto>(envelope.model);
+  auto graph = parsed<onnx::GraphProto>(envelope.graph);
+  ModelDef model{.graph = reader.graph(graph), .opsets = opsets_of(proto)};
+  for (const Envelope::Initializer& initializer : envelope.initializers) {
+    auto tensor = parsed<TensorProto>(initializer.tensor);
+    model.graph.initializers[tensor.name()] = reader.tensor(tensor, initializer.raw_data);
   }
-  onnx::ModelProto proto;
-  if (!proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !proto.has_graph()) {
-    throw InvalidModel("this is not an ONNX model, or it is damaged");
-  }
-  ModelDef model{.graph = reader.graph(*proto.mutable_graph()), .opsets = opsets_of(proto)};
   for (auto& function : *proto.mutable_functions()) {
     model.functions[qualified_name(domain_of(function.domain()), function.name(),
                                    function.overload())] = reader.function(function);
   }
-  model.metadata = {proto.producer_name(), proto.graph().name(), proto.graph().doc_string(),
-                    proto.domain(),        proto.doc_string(),   proto.model_version()};
+  model.metadata = {proto.producer_name(), graph.name(),       graph.doc_string(),
+                    proto.domain(),        proto.doc_string(), proto.model_version()};
   for (const auto& entry : proto.metadata_props()) {
     model.metadata.properties.push_back({entry.key(), entry.value()});
   }
@@ -251,7 +262,8 @@ bool build_body(const onnx::OpSchema& schema, const NodeDef& node, std::span<con
 
 ModelDef read_model(const OnnxSource& source) {
   Reader reader(source.path);
-  ModelDef model = with_bytes(source, [&](auto bytes) { return parse_model(bytes, reader); });
+  const SharedBytes file = bytes_of(source);
+  ModelDef model = parse_model(envelope_of(file), reader);
   model.path = source.path;
   return model;
 }
@@ -292,12 +304,10 @@ namespace ingot {
 
 std::vector<std::string> external_data_files(const OnnxSource& source) {
   importer::Reader reader(source.path);
-  importer::with_bytes(source, [&](std::span<const std::byte> bytes) {
-    constexpr std::string_view kKey = "location";  // every external tensor has an entry with it
-    if (memmem(bytes.data(), bytes.size(), kKey.data(), kKey.size()) != nullptr) {
-      importer::parse_model(bytes, reader);
-    }
-  });
+  const SharedBytes file = importer::bytes_of(source);
+  const importer::Envelope envelope = importer::envelope_of(file);
+  // Every external tensor has an entry with this key.
+  if (envelope.mentions("location")) importer::parse_model(envelope, reader);
   std::set<std::string> files;
   for (const std::string& location : reader.external_locations) {
     files.insert(importer::ExternalData(source.path).resolve(location));

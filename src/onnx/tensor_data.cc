@@ -100,7 +100,7 @@ Tensor decode_tensor(DType dtype, Ints dims, std::string_view bytes,
   }
   const int64_t packed = elements_in_a_byte(dtype);
   const bool is_aligned = reinterpret_cast<uintptr_t>(bytes.data()) % size_of(dtype) == 0;
-  if (packed == 1 && dtype != DType::Bool && is_aligned) {
+  if (owner && packed == 1 && dtype != DType::Bool && is_aligned) {
     return {dtype, std::move(dims), bytes.data(), std::move(owner)};
   }
   Tensor tensor(dtype, std::move(dims));

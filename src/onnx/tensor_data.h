@@ -19,7 +19,8 @@ std::optional<DType> dtype_numbered(int64_t number);
 int32_t onnx_number(DType dtype);
 std::string onnx_type_name(int64_t number);
 
-// Refers to `bytes`, which `owner` keeps alive, unless they need unpacking or aligning.
+// Refers to `bytes` if there is an `owner` to keep them alive, and they need no unpacking or
+// aligning.
 Tensor decode_tensor(DType dtype, Ints dims, std::string_view bytes,
                      std::shared_ptr<const void> owner);
 

@@ -56,8 +56,39 @@ def test_standard(case):
         run_data_sets(case, model, folder)
 
 
-def run_data_sets(case, model, folder):
-    prepared = backend.prepare(model)
+SUPPORTED = [case for case in NODE_TESTS + MODEL_TESTS if not REFUSED.search(case.name)]
+
+
+@pytest.mark.parametrize("case", SUPPORTED, ids=lambda case: case.name)
+def test_with_symbolic_sizes(case):
+    """The same, but an operator may now refuse a size that it must know, such as a kernel's."""
+    folder = Path(case.model_dir)
+    model = onnx.load(folder / "model.onnx")
+    for value in model.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    try:
+        run_data_sets(case, model, folder)
+    except ingot.Unsupported as error:
+        print("UNSUP", case.name, error)
+        assert "must be known when compiling" in str(error)
+
+
+@pytest.mark.parametrize("case", SUPPORTED, ids=lambda case: case.name)
+def test_with_constant_inputs(case):
+    folder = Path(case.model_dir)
+    model = onnx.load(folder / "model.onnx")
+    inputs = read_all(folder / "test_data_set_0", "input", model.graph.input)
+    values = {
+        declared.name: value
+        for declared, value in zip(model.graph.input, inputs, strict=False)
+        if declared.type.HasField("tensor_type")
+    }
+    run_data_sets(case, model, folder, values=values)
+
+
+def run_data_sets(case, model, folder, **options):
+    prepared = backend.prepare(model, **options)
     for data in folder.glob("test_data_set*"):
         inputs = read_all(data, "input", model.graph.input)
         actual, expected = prepared.run(inputs), read_all(data, "output", model.graph.output)

@@ -37,11 +37,11 @@ def test_readers_join_branches_of_different_ranks():
 
 
 def test_an_ill_typed_branch_fails_only_when_taken():
-    text = f"g (float[N, M] x) => (y) {{ {SQUEEZE_IF_ONE}  y = Transpose <perm = [0]> (s) }}"
+    text = f"g (float[N, M] x) => (y) {{ {SQUEEZE_IF_ONE}  y = Transpose <perm = [1, 0]> (s) }}"
     engine = compiled(parse(text, **AXES))
-    assert_same(engine.run({"x": normal(3, 1)})["y"], normal(3, 1)[:, 0])
+    assert_same(engine.run({"x": normal(3, 2)})["y"], normal(3, 2).T)
     with pytest.raises(ingot.Error, match=r"branch that cannot run.*\(Transpose\)"):
-        engine.run({"x": normal(3, 2)})
+        engine.run({"x": normal(3, 1)})
 
 
 def test_the_rank_of_an_output_follows_a_flag():
