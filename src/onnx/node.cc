@@ -101,8 +101,8 @@ const Tensor& OnnxNode::constant(int64_t index) const {
   if (const Tensor* tensor = known(index)) return *tensor;
   const auto names = scope_->region().deciding_inputs(input(index));
   if (!names || names->empty()) {
-    throw Unsupported("input {} ({:?}) must be known when compiling, but is computed in the run",
-                      index, def_->inputs[index]);
+    throw Unsupported("input {} ({:?}) must be known when compiling, but is computed from {}",
+                      index, def_->inputs[index], names ? "sizes that are not fixed" : "data");
   }
   throw NeedsInputs(fmt::format("compiling needs the value of the input {}", *names), {}, *names);
 }

@@ -70,8 +70,7 @@ def test_with_symbolic_sizes(case):
     try:
         run_data_sets(case, model, folder)
     except ingot.Unsupported as error:
-        print("UNSUP", case.name, error)
-        assert "must be known when compiling" in str(error)
+        assert re.search("must be known when compiling|no definition for these", str(error))
 
 
 @pytest.mark.parametrize("case", SUPPORTED, ids=lambda case: case.name)

@@ -29,10 +29,11 @@ ValueId precomputed(Builder& b, const Values& inputs,
 Term spread(const OnnxNode& node, Builder& b, ValueId parameter) {
   const ValueId value = b.cast(parameter, DType::F32);
   const int64_t block = node.integer("block_size", 0);
-  if (element_count(b.shape(value)) == 1) return {b, b.reshape(value, {})};
+  const bool has_axis = node.has("axis") || node.rank(0) > 1;
+  if (element_count(b.shape(value)) == 1 || !has_axis) return {b, b.reshape(value, {})};
   const int64_t axis = node.axis("axis", node.rank(0), 1);
   if (block <= 0) {
-    const ValueId vector = b.reshape(value, {node.shape(0)[axis]});
+    const ValueId vector = merge_axes(b, value, 0, b.rank(value));
     return {b, unsqueeze(b, vector, 1, node.rank(0) - 1 - axis)};
   }
   return {b, gather(b, value, iota(b, node.shape(0)[axis]) / size_term(b, block), axis)};
