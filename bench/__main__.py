@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from bench.check import check
+from bench.dropin import compare
+from bench.dropin.jobs import JOBS
 from bench.engines import ENGINES, PEERS
 from bench.operators import time_operators
 from bench.operators_cases import CASES
+from bench.memory import measure_memory
 from bench.report import markdown
 from bench.rows import ROWS
 from bench.speed import measure
@@ -54,6 +57,15 @@ def _check(options: argparse.Namespace) -> bool:
     return check(list(_select(MODELS, options.rows).values()))
 
 
+def _dropin(options: argparse.Namespace) -> bool:
+    return compare(list(_select(JOBS, options.rows)))
+
+
+def _memory(options: argparse.Namespace) -> bool:
+    measure_memory(list(_select(ROWS, options.rows).values()), max(map(max, options.threads)))
+    return True
+
+
 def _export(options: argparse.Namespace) -> bool:
     for model in _select(MODELS, options.rows).values():
         try:
@@ -68,7 +80,14 @@ def _operators(options: argparse.Namespace) -> bool:
     return time_operators(_select(CASES, options.rows))
 
 
-_COMMANDS = {"speed": _speed, "check": _check, "export": _export, "operators": _operators}
+_COMMANDS = {
+    "speed": _speed,
+    "check": _check,
+    "dropin": _dropin,
+    "memory": _memory,
+    "export": _export,
+    "operators": _operators,
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -80,7 +99,8 @@ def _parser() -> argparse.ArgumentParser:
         choices=_COMMANDS,
         default="speed",
         help="speed (the default) times Ingot beside its peers; check compares the outputs of "
-        "every model variant with ONNX Runtime's; export only fills the cache of models; "
+        "every model variant with ONNX Runtime's; dropin runs packages written for onnxruntime on "
+        "both engines; memory measures memory and start-up; export only fills the cache of models; "
         "operators times single operators, which --rows then names, beside ONNX Runtime",
     )
     add("--rows", nargs="+", default=["*"], help="names or globs (default: all)")

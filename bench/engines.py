@@ -19,7 +19,9 @@ class Engine(ABC):
     package: ClassVar[str]
     run: Callable[[Tensors], Any]  # set by `load`: the library's own call, which is what is timed
 
-    def __init__(self) -> None:
+    def __init__(self, cache: Path | None = None) -> None:
+        """With a `cache` folder, a peer keeps the model that it has optimised there."""
+        self._cache = cache
         self.library: Any = import_module(self.package)
 
     def version(self) -> str:
@@ -37,7 +39,7 @@ class Ingot(Engine):
     package = "ingot"
 
     def load(self, path: Path, threads: int, shapes: Shapes | None = None) -> None:
-        self.run = self.library.load(str(path), threads=threads).run
+        self.run = self.library.load(str(path), threads=threads, cache=False).run
 
     def outputs(self, inputs: Tensors) -> Tensors:
         return dict(self.run(inputs))
@@ -57,6 +59,14 @@ class OnnxRuntime(Engine):
         options.graph_optimization_level = self.library.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
+        if self._cache and (self._cache / "optimised.onnx").exists():
+            path = self._cache / "optimised.onnx"
+            options.graph_optimization_level = self.library.GraphOptimizationLevel.ORT_DISABLE_ALL
+        elif self._cache:
+            options.optimized_model_filepath = str(self._cache / "optimised.onnx")
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "optimised.data"
+            )
         session = self.library.InferenceSession(path, options, ["CPUExecutionProvider"])
         self._names = [output.name for output in session.get_outputs()]
         self.run = partial(session.run, self._names)
@@ -68,16 +78,19 @@ class OnnxRuntime(Engine):
 class OpenVino(Engine):
     package = "openvino"
 
-    def __init__(self) -> None:
+    def __init__(self, cache: Path | None = None) -> None:
         # The model converter sends telemetry when imported, and openvino does well without it.
         sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-        super().__init__()
+        super().__init__(cache)
         self._core = self.library.Core()
         self._core.get_versions("CPU")  # loads the CPU plug-in, which is part of the import
 
     def load(self, path: Path, threads: int, shapes: Shapes | None = None) -> None:
-        model = self._core.read_model(path)
-        if shapes and model.is_dynamic():
+        # Given a path, it finds a model in its cache without reading the ONNX file.
+        model: Any = path if self._cache else self._core.read_model(path)
+        if self._cache:
+            self._core.set_property({"CACHE_DIR": str(self._cache)})
+        elif shapes and model.is_dynamic():
             model.reshape({name: self.library.PartialShape(list(s)) for name, s in shapes.items()})
         settings = {
             "INFERENCE_PRECISION_HINT": "f32",  # the default is bf16 where the CPU has it

@@ -34,8 +34,8 @@ def _multiply_adds(operator: str, inputs: list[Shape], outputs: list[Shape]) -> 
     return 0
 
 
-def _profile(row: Row) -> list[dict[str, Any]]:
-    """One record for each node that ran."""
+def profile(row: Row) -> list[tuple[str, dict[str, Any]]]:
+    """The name and record of each node that ran."""
     onnxruntime = OnnxRuntime().library
     with TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
@@ -48,7 +48,8 @@ def _profile(row: Row) -> list[dict[str, Any]]:
         session = onnxruntime.InferenceSession(row.model.path, options, ["CPUExecutionProvider"])
         session.run(None, row.sample())
         events = json.loads(Path(session.end_profiling()).read_bytes())
-    return [event["args"] for event in events if "input_type_shape" in event.get("args", {})]
+    nodes = (event for event in events if "input_type_shape" in event.get("args", {}))
+    return [(node["name"].removesuffix("_kernel_time"), node["args"]) for node in nodes]
 
 
 def _shapes(typed_shapes: list[dict[str, Shape]]) -> list[Shape]:
@@ -64,7 +65,7 @@ def count_flops(row: Row) -> int:
                 _shapes(node["input_type_shape"]),
                 _shapes(node["output_type_shape"]),
             )
-            for node in _profile(row)
+            for _, node in profile(row)
         )
         with staging_folder() as folder:
             (folder / cached.name).write_text(f"{total}\n")

@@ -24,7 +24,7 @@ class _Column:
     cell: Callable[[RowResult], str]
 
 
-def _table(lines: Sequence[Sequence[str]]) -> str:
+def table(lines: Sequence[Sequence[str]]) -> str:
     """The first line is the header. The first column is text, and the others are numbers."""
     first, *widths = (max(3, *map(len, column)) for column in zip(*lines, strict=True))
     header, *body = (
@@ -37,7 +37,7 @@ def _table(lines: Sequence[Sequence[str]]) -> str:
 
 def _row_table(rows: list[RowResult], columns: list[_Column]) -> str:
     header = ["Row", *(column.title for column in columns)]
-    return _table([header, *([row.row, *(column.cell(row) for column in columns)] for row in rows)])
+    return table([header, *([row.row, *(column.cell(row) for column in columns)] for row in rows)])
 
 
 def _number(value: float) -> str:
@@ -77,7 +77,7 @@ def _means_table(rows: list[RowResult], ours: str, rivals: dict[str, list[str]])
     for name, group in (("core", [row for row in rows if row.core]), ("all", rows)):
         cells = (_mean_cell(group, ours, peers) for peers in rivals.values())
         lines.append([f"{name} rows ({len(group)})", *cells])
-    return _table(lines)
+    return table(lines)
 
 
 def _speed_tables(rows: list[RowResult], engines: list[str], peak: float | None) -> list[str]:

@@ -12,7 +12,7 @@ from bench.tensors import Tensors
 _LONG_CALL_SECONDS = 0.1
 
 
-def _private_bytes() -> int:
+def private_bytes() -> int:
     """Resident memory that no file backs, and that other processes therefore cannot share."""
     lines = Path("/proc/self/status").read_text().splitlines()
     fields = [line.split() for line in lines if line.startswith(("RssAnon:", "RssShmem:"))]
@@ -26,7 +26,7 @@ class Trial:
         self._sample = row.sample()
         gc.collect()
         gc.disable()  # a collection would be charged to whichever call it interrupted
-        self._bytes_after_import = _private_bytes()
+        self._bytes_after_import = private_bytes()
 
     def load(self, path: Path, threads: int) -> float:
         shapes = {name: array.shape for name, array in self._sample.items()}
@@ -56,7 +56,7 @@ class Trial:
 
     def private_bytes(self) -> int:
         gc.collect()
-        return _private_bytes() - self._bytes_after_import
+        return private_bytes() - self._bytes_after_import
 
     def _time(self, inputs: Tensors) -> float:
         run = self._engine.run

@@ -55,10 +55,11 @@ def convert(name: str, value: Any, dtype: str | None = None) -> Array:
 def _from_numbers(name: str, value: Any, dtype: str | None) -> Array:
     try:
         array = np.asarray(value)
-        if dtype is None:
-            return array
-        result = np.asarray(value, numpy_dtype(dtype)) if array.dtype.kind in "biuf" else array
-    except (OverflowError, TypeError, ValueError) as error:
+    except (TypeError, ValueError) as error:
         raise InvalidArgument(f'input "{name}" is not an array of {dtype}: {error}') from error
+    if dtype is None or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        result = array.astype(numpy_dtype(dtype))
     loses_values = "float" not in dtype and not np.array_equal(result, array)
     return array if loses_values else result
