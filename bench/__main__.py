@@ -13,9 +13,9 @@ from bench.check import check
 from bench.dropin import compare
 from bench.dropin.jobs import JOBS
 from bench.engines import ENGINES, PEERS
+from bench.memory import measure_memory
 from bench.operators import time_operators
 from bench.operators_cases import CASES
-from bench.memory import measure_memory
 from bench.report import markdown
 from bench.rows import ROWS
 from bench.speed import measure

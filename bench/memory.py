@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -42,7 +42,7 @@ def _footprint(engine: Engine, row: Row, path: Path, threads: int) -> _Footprint
     return _Footprint(ends[0] - start - min(np.diff(ends)), private_bytes() - before)
 
 
-def _footprint_of(create: partial[Engine], row: Row, path: Path, threads: int) -> _Footprint:
+def _footprint_of(create: Callable[[], Engine], row: Row, path: Path, threads: int) -> _Footprint:
     """The median of a few new processes, after one that fills every cache."""
     found = []
     for _ in range(_STARTS + 1):
@@ -69,7 +69,7 @@ def _workspace(engine: Engine, row: Row, path: Path, threads: int) -> int:
 def _measure_row(row: Row, threads: int, folder: Path) -> dict[str, tuple[float, float]]:
     """Ingot's figure and the one that it is compared with, in MB or ms."""
     path = _compiled(row, folder)
-    ours = _footprint_of(partial(Ingot), row, path, threads)
+    ours = _footprint_of(Ingot, row, path, threads)
     peers = {
         name: _footprint_of(partial(kind, cache=cache), row, row.model.path, threads)
         for name, kind, cache in (
@@ -99,7 +99,7 @@ def _rows_table(rows: Iterable[Row], threads: int) -> str:
             measured[row.name] = _measure_row(row, threads, Path(folder))
     if not measured:
         return ""
-    titles = list(max(measured.values(), key=len))
+    titles = max(map(list, measured.values()), key=len)
     lines = [["Row", *titles]]
     for name, figures in measured.items():
         cells = ("{:.2f} : {:.1f}".format(*figures[t]) if t in figures else "-" for t in titles)

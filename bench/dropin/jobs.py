@@ -71,7 +71,7 @@ def _rapidocr(pages: list[Array]) -> Work:
 
 
 def _files() -> list[bytes]:
-    paths = [argparse.__file__, sys.executable, ROOT / "dev", ROOT / "src/core/dim.cc"]
+    paths = [argparse.__file__, sys.executable, f"{ROOT}/dev", f"{ROOT}/src/core/dim.cc"]
     listing = json.dumps({name: str(model.path) for name, model in MODELS.items()}, indent=2)
     return [*(Path(path).read_bytes() for path in paths), listing.encode()]
 

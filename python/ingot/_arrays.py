@@ -17,7 +17,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name in np.sctypeDict:
         return np.dtype(name)
     try:
-        return np.dtype(getattr(import_module("ml_dtypes"), name))
+        scalar: type[np.generic] = getattr(import_module("ml_dtypes"), name)
+        return np.dtype(scalar)
     except ImportError as error:
         raise Unsupported(f"arrays of {name} need the package ml_dtypes") from error
 

@@ -121,8 +121,8 @@ def _require_cpu(device_type: str) -> None:
 
 def _dtype(element_type: Any) -> np.dtype[Any]:
     """Takes a numpy type, or the number that ONNX has for one."""
-    numbered = dict(enumerate("f4 u1 i1 u2 i2 i4 i8 O ? f2 f8 u4 u8".split(), 1))
-    dtype: np.dtype[Any] = np.dtype(numbered.get(element_type, element_type))
+    codes = ["f4", "u1", "i1", "u2", "i2", "i4", "i8", "O", "?", "f2", "f8", "u4", "u8"]
+    dtype: np.dtype[Any] = np.dtype(dict(enumerate(codes, 1)).get(element_type, element_type))
     return dtype
 
 
@@ -174,7 +174,7 @@ class OrtValue:
 
     def data_type(self) -> str:
         name = self._array.dtype.name
-        return f"tensor({dict(float32='float', float64='double').get(name, name)})"
+        return "tensor({})".format({"float32": "float", "float64": "double"}.get(name, name))
 
     def tensor_size_in_bytes(self) -> int:
         return self._array.nbytes
@@ -306,7 +306,7 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         out = {name: array for name, array in iobinding._outputs.items() if array is not None}
-        # onnxruntime lets an output share memory with an input, as a cache that grows in place does.
+        # onnxruntime lets an output share memory with an input, as a cache in place does.
         inputs = {
             name: np.array(value)
             if any(np.may_share_memory(value, o) for o in out.values())

@@ -63,7 +63,7 @@ def test_a_loaded_model_survives_its_file_being_replaced(tmp_path):
 
 def test_keeps_subgraphs_and_sizes_that_depend_on_data(tmp_path):
     text = """g (float[n] x, int64 count) => (float[n] doubled, int64[1, ?] where) {
-        doubled = Loop(count, "", x) <body = b (int64 i, bool go, float[n] v) => (bool on, float[n] w) {
+        doubled = Loop(count, "", x) <body = b (int64 i, bool go, float[n] v) => (on, w) {
             on = Identity(go)
             w = Add(v, v)
         }>

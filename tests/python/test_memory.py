@@ -112,7 +112,7 @@ def test_refuses_wrong_outputs(model, out, message):
 
 def test_refuses_a_workspace_that_overlaps_a_tensor(model):
     memory = np.zeros(model.memory().workspace.nbytes, np.float32)
-    with pytest.raises(ingot.InvalidArgument, match='workspace at .* overlaps input "x"'):
+    with pytest.raises(ingot.InvalidArgument, match=r'workspace at .* overlaps input "x"'):
         model.context(workspace=memory).run({"x": memory[-24:].reshape(1, 24)})
 
 
@@ -283,7 +283,7 @@ def test_a_budget_is_met_in_slices(tmp_path, least):
 )
 def test_items_that_depend_on_each_other_are_never_sliced(mixing):
     source = build(
-        f"g (float[batch, 4] x) => (float[batch, 4] y) {{ t = MatMul(x, w) {mixing} y = MatMul(m, w) }}",
+        f"g (float[batch, 4] x) => (y) {{ t = MatMul(x, w) {mixing} y = MatMul(m, w) }}",
         w=normal(4, 4),
         zero=np.array([0]),
         minus_one=np.array([-1]),
