@@ -25,6 +25,16 @@ void gather(const Call& call, int64_t axis, Range items) {
       }
       return;
     }
+    if (rows == 1 && step == 1 && stride == length) {
+      // Neighbouring rows, as windows pick them, go in one copy.
+      for (int64_t i = picks.begin; i < picks.end;) {
+        const int64_t first = resolve_index(indices[i++], extent);
+        int64_t end = first + 1;
+        for (; i < picks.end && end < extent && indices[i] == end; ++i) ++end;
+        to = std::copy(from + (first * length), from + (end * length), to);
+      }
+      return;
+    }
     for (int64_t i = picks.begin; i < picks.end; ++i) {
       const T* block = from + (resolve_index(indices[i], extent) * stride);
       for (int64_t r = 0; r < rows; ++r, to += length) {

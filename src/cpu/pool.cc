@@ -1,10 +1,11 @@
 // Pool and Col2Im. Both see every window as one over three axes, the first of which may be trivial.
 #include "graph/ops/pool.h"
 
+#include <numeric>
+
 #include "core/checked.h"
 #include "cpu/items.h"
 #include "cpu/reducers.h"
-#include "cpu/simd/blend.h"
 
 namespace ingot::cpu {
 namespace {
@@ -40,7 +41,7 @@ struct Axis {
   }
 };
 
-// The call's values are the pads before, then the pads after.
+// The call's values are those of values_of.
 std::array<Axis, 3> axes_of(const Window& window, const TensorRef& image, const TensorRef& slid,
                             const Call& call) {
   std::array<Axis, 3> axes;
@@ -53,10 +54,13 @@ std::array<Axis, 3> axes_of(const Window& window, const TensorRef& image, const 
   return axes;
 }
 
-Shape pads_of(const Window& window, Shape after = {}) {
+// The pads before, the pads after, and the distance between the pixels of the result.
+Shape values_of(const Window& window, Shape after, const Operand& y) {
+  Shape values = window.pads_before;
   after.resize(window.rank(), 0);
-  after.insert(after.begin(), window.pads_before.begin(), window.pads_before.end());
-  return after;
+  values.insert(values.end(), after.begin(), after.end());
+  values.push_back(y.as_rows()->strides[0]);
+  return values;
 }
 
 std::array<int64_t, 3> spatial_strides(const TensorRef& x, int64_t rank) {
@@ -71,8 +75,7 @@ std::array<int64_t, 3> locate_row(int64_t row, int64_t depth, int64_t height) {
 }
 
 // Calls `reduce(x offset, taps, strip, divisor, y offset)` for runs of results whose windows have
-// the same taps inside the input. An item is one pixel of the result, and the value after the pads
-// is the distance between those.
+// the same taps inside the input. An item is one pixel of the result.
 template <class Body>
 void for_each_strip(const Pool& op, const Call& call, Range items, const Body& reduce) {
   const TensorRef& x = call.in[0];
@@ -147,39 +150,86 @@ ItemLoop arg_max_loop(const Pool& op) {
   };
 }
 
-// An item is one pixel of the image, which gathers its terms in the order of their taps.
-void col2im(const Window& window, const Blenders& blend, const Call& call, Range items) {
+// The taps that land on one pixel along an axis. They are evenly spaced, and so are their
+// positions, which descend.
+class Landing {
+ public:
+  Landing(const Axis& axis, int64_t position_stride, int64_t tap_stride)
+      : axis_(axis),
+        tap_step_(axis.stride / std::gcd(axis.stride, axis.dilation)),
+        position_step_(axis.dilation * tap_step_ / axis.stride),
+        position_stride_(position_stride),
+        tap_stride_(tap_stride) {}
+
+  struct Terms {
+    int64_t count = 0;
+    int64_t offset = 0;            // of the first in the columns
+    int64_t repeats = kUnbounded;  // pixels a stride apart that have these terms, one position on
+  };
+
+  int64_t step() const { return (tap_step_ * tap_stride_) - (position_step_ * position_stride_); }
+
+  Terms terms(int64_t pixel) const {
+    const int64_t padded = pixel + axis_.pad_before;
+    int64_t tap = 0;
+    int64_t position = padded;
+    int64_t taps = axis_.kernel;
+    if (axis_.stride > 1) {
+      if (axis_.dilation == 1) tap = padded - (floor_div(padded, axis_.stride) * axis_.stride);
+      while (tap < taps && (padded - (tap * axis_.dilation)) % axis_.stride != 0) ++tap;
+      if (tap >= taps) return {};
+      position = (padded - (tap * axis_.dilation)) / axis_.stride;
+      taps = ceil_div(taps - tap, tap_step_);
+    }
+    const Range inside = steps_within({1 - axis_.positions, 1}, -position, position_step_, taps);
+    if (inside.size() == 0) return {.repeats = 1};
+    return {inside.size(),
+            (position * position_stride_) + (tap * tap_stride_) + (inside.begin * step()),
+            inside.size() == taps ? axis_.positions - position : 1};
+  }
+
+ private:
+  Axis axis_;
+  int64_t tap_step_;
+  int64_t position_step_;
+  int64_t position_stride_;
+  int64_t tap_stride_;
+};
+
+// An item is one pixel of the image, which sums its terms in the order of their taps.
+void col2im(const Window& window, const Reducers<float>& sum, const Call& call, Range items) {
   const TensorRef& x = call.in[0];
   const std::array<Axis, 3> axes = axes_of(window, call.out[0], x, call);
   const std::array<int64_t, 3> strides = spatial_strides(x, window.rank());
   const Axis& last = axes[2];
-  const int64_t channels = x.dim(-1);
-  // Short enough to stay in the first cache while the taps pass over it.
-  const int64_t piece = std::max(4 * last.stride, 4096 / channels);
-  const auto add_row = [&](const float* from, Range columns, float* to) {
-    for (int64_t tap = 0; tap < last.kernel; ++tap) {
-      const Range sources = last.positions_within(columns, tap);
-      if (sources.size() == 0) continue;
-      blend.add(from + (sources.begin * strides[2]) + (tap * x.stride(-2)),
-                {sources.size(), channels, strides[2], last.stride * channels},
-                to + (last.at(sources.begin, tap) * channels));
-    }
-  };
-  for_each_row(items, last.extent, [&](int64_t row, Range all_columns) {
-    const auto [batch, depth, height] = locate_row(row, axes[0].extent, axes[1].extent);
-    float* to = call.out[0].as<float>() + (row * last.extent * channels);
-    for (int64_t begin = all_columns.begin; begin < all_columns.end; begin += piece) {
-      const Range columns{begin, std::min(begin + piece, all_columns.end)};
-      std::fill_n(to + (begin * channels), columns.size() * channels, 0.0F);
-      for (int64_t i = 0; i < axes[0].kernel; ++i) {
-        const Range d = axes[0].positions_within({depth, depth + 1}, i);
-        for (int64_t j = 0; j < axes[1].kernel && d.size() > 0; ++j) {
-          const Range h = axes[1].positions_within({height, height + 1}, j);
-          if (h.size() == 0) continue;
-          add_row(x.as<float>() + (batch * x.stride(0)) + (d.begin * strides[0]) +
-                      (h.begin * strides[1]) +
-                      (((i * axes[1].kernel) + j) * last.kernel * x.stride(-2)),
-                  columns, to);
+  const std::array landings{
+      Landing(axes[0], strides[0], axes[1].kernel * last.kernel * x.stride(-2)),
+      Landing(axes[1], strides[1], last.kernel * x.stride(-2)),
+      Landing(last, strides[2], x.stride(-2))};
+  Taps taps{.steps = {landings[0].step(), landings[1].step(), landings[2].step()}};
+  const int64_t y_step = call.values[2 * window.rank()];
+  // Pixels a stride apart go together, in pieces that stay in the cache for the others.
+  const int64_t piece = last.stride * std::max<int64_t>(4, 512 / x.dim(-1));
+  const std::array rows{x.dim(0), axes[0].extent, axes[1].extent};
+  Odometer at(items.begin / last.extent, rows);
+  for_each_row(items, last.extent, [&](int64_t row, Range columns) {
+    const Landing::Terms depth = landings[0].terms(at[1]);
+    const Landing::Terms height = landings[1].terms(at[2]);
+    const float* from = x.as<float>() + (at[0] * x.stride(0)) + depth.offset + height.offset;
+    at.advance();
+    for (int64_t begin = columns.begin; begin < columns.end; begin += piece) {
+      const int64_t size = std::min(piece, columns.end - begin);
+      for (int64_t phase = 0; phase < std::min(last.stride, size); ++phase) {
+        int64_t column = begin + phase;
+        for (int64_t left = steps_within({0, size}, phase, last.stride, size).end; left > 0;) {
+          const Landing::Terms width = landings[2].terms(column);
+          const int64_t count = std::min(width.repeats, left);
+          taps.counts = {depth.count, height.count, width.count};
+          sum.across(from + width.offset, taps,
+                     {count, x.dim(-1), strides[2], last.stride * y_step}, 1,
+                     call.out[0].as<float>() + (((row * last.extent) + column) * y_step));
+          column += count * last.stride;
+          left -= count;
         }
       }
     }
@@ -195,9 +245,7 @@ void lower(const Pool& op, Lowering& l) {
   const Operand y = l.output_rows(0);
   const Dim pixels = size_between(y.shape, 0, y.rank() - 1);
   const auto loop = [&]<class T>(T) { return is_arg ? arg_max_loop<T>(op) : pool_loop<T>(op); };
-  Shape values = pads_of(op.window, op.pads_after);
-  values.push_back(l.reshaped(y, {pixels, y.dim(-1)}).strides[0]);
-  emit_items(l, {"Pool", {x}, {y}, values}, pixels,
+  emit_items(l, {"Pool", {x}, {y}, values_of(op.window, op.pads_after, y)}, pixels,
              (op.window.taps() + 2) * ceil_div(x.dim(-1), is_arg ? 1 : 12),
              x.dtype == DType::F32 ? loop(0.0F) : loop(0.0));
 }
@@ -205,14 +253,13 @@ void lower(const Pool& op, Lowering& l) {
 template <>
 void lower(const Col2Im& op, Lowering& l) {
   const Operand x = l.dense_rows(l.input(0));
-  const Operand y = l.output(0);
+  const Operand y = l.output_rows(0);
   const Dim pixels = size_between(y.shape, 0, y.rank() - 1);
   const Dim terms = ceil_div(size_between(x.shape, 0, x.rank() - 1), max(pixels, 1));
-  emit_items(l, {"Col2Im", {x}, {y}, pads_of(op.window)}, pixels,
-             (terms + 1) * ceil_div(y.dim(-1), 6),
-             [window = op.window, blend = blenders()](const Call& call, Range items, std::byte*) {
-               col2im(window, blend, call, items);
-             });
+  emit_items(l, {"Col2Im", {x}, {y}, values_of(op.window, {}, y)}, pixels,
+             (terms + 1) * ceil_div(y.dim(-1), 8),
+             [window = op.window, sum = reducers<float>(Reduce::Kind::Sum)](
+                 const Call& call, Range items, std::byte*) { col2im(window, sum, call, items); });
 }
 
 }  // namespace ingot::cpu

@@ -199,7 +199,7 @@ void average_bin(const Blenders& blend, const float* image, int64_t channels, co
   const auto flush = [&] {
     const Strip strip{1, channels, channels, channels};
     blend.rows(image, {indices.data(), weights.data(), std::exchange(taps, 0), 1}, strip, target);
-    if (std::exchange(target, partial) == partial) blend.add(partial, strip, y);
+    if (std::exchange(target, partial) == partial) blend.add(partial, channels, y);
   };
   const float share = 1 / static_cast<float>(std::max<int64_t>(row.samples * column.samples, 1));
   for_each_corner(row, column, [&](int64_t pixel, float weight) {

@@ -89,11 +89,17 @@ def test_conv_with_symbolic_channels(groups):
         {"strides": [2, 3], "pads": [1, 0, 2, 1], "output_padding": [1, 2], "dilations": [1, 2]},
         {"strides": [2, 2], "auto_pad": "SAME_LOWER"},
         {"strides": [2, 1], "output_shape": [10, 7]},
+        {"strides": [4, 5], "output_shape": [22, 34]},
     ],
 )
 def test_conv_transpose(groups, window):
     weights = [normal(6, 3, 3, 2), normal(3 * groups)]
     check_node("ConvTranspose", [normal(2, 6, 5, 7)], weights, group=groups, **window)
+
+
+def test_conv_transpose_keeps_the_same_size_with_a_kernel_below_its_stride():
+    options = {"strides": [6, 5], "auto_pad": "SAME_UPPER", "settings": {"oracle": reference}}
+    check_node("ConvTranspose", [normal(1, 2, 3, 4)], [normal(2, 3, 3, 2)], **options)
 
 
 @each("mode", ["constant", "reflect", "edge", "wrap"])
@@ -210,6 +216,8 @@ def test_nan_ranks_as_in_numpy():
 @each("opset", [11, 13])
 def test_hardmax(opset):
     check_node("Hardmax", [normal(3, 4, 5)], opset=opset, axis=1)
+    model, _ = single("Hardmax", [normal(3, 4, 5)], opset=opset, axis=1)
+    check(model, {"x0": normal(3, 0, 5)})
 
 
 @each("threshold", [-9, 0.5, 9])

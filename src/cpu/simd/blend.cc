@@ -1,7 +1,5 @@
 #include "cpu/simd/blend.h"
 
-#include <utility>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/blend.cc"
 #include <hwy/foreach_target.h>
@@ -13,18 +11,10 @@ HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
-void add_rows(const float* x, const Strip& strip, float* y) {
-  auto [count, width, x_step, y_step] = strip;
-  if (x_step == width && y_step == width) width *= std::exchange(count, 1);
-  if (width == 1) {
-    for (int64_t i = 0; i < count; ++i) y[i * y_step] += x[i * x_step];
-    return;
-  }
-  for (int64_t i = 0; i < count; ++i, x += x_step, y += y_step) {
-    for_each_vector(width, [=](int64_t c, int64_t n) HWY_ATTR {
-      store(hn::Add(load(x + c, n), load(y + c, n)), y + c, n);
-    });
-  }
+void add(const float* x, int64_t count, float* y) {
+  for_each_vector(count, [=](int64_t i, int64_t n) HWY_ATTR {
+    store(hn::Add(load(x + i, n), load(y + i, n)), y + i, n);
+  });
 }
 
 // Only a single vector may be partial: `width` is the number of its lanes.
@@ -76,7 +66,7 @@ void blend_points(const float* x, TapTable table, int64_t count, float* y) {
   }
 }
 
-Blenders pick_blenders() { return {add_rows, blend_rows, blend_points}; }
+Blenders pick_blenders() { return {add, blend_rows, blend_points}; }
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

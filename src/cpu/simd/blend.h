@@ -18,8 +18,8 @@ struct TapTable {
 };
 
 struct Blenders {
-  // y[i * y_step + c] += x[i * x_step + c]
-  void (*add)(const float* x, const Strip& strip, float* y);
+  // y[i] += x[i]
+  void (*add)(const float* x, int64_t count, float* y);
   // y[i * y_step + c] is the weighted sum of x[index * x_step + c] over the taps of result i.
   void (*rows)(const float* x, TapTable table, const Strip& strip, float* y);
   // y[i] is the weighted sum of x[index] over the taps of result i.

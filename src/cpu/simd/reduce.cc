@@ -1,6 +1,7 @@
 #include "cpu/simd/reduce.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cpu/combine.h"
 
@@ -82,12 +83,30 @@ HWY_INLINE void reduce_tile(const float* x, const Taps& taps, int64_t width, int
   }
 }
 
+// With one channel, a vector would have a single lane.
+template <Kind kKind>
+HWY_INLINE void reduce_singles(const float* x, const Taps& taps, const Strip& strip,
+                               int64_t divisor, float* y) {
+  const auto for_each_result = [&](const auto& update) HWY_ATTR {
+    for (int64_t i = 0; i < strip.count; ++i) update(y[i * strip.y_step], i * strip.x_step);
+  };
+  for_each_result([](float& total, int64_t) { total = identity<kKind, float>(); });
+  taps.for_each([&](int64_t tap) HWY_ATTR {
+    for_each_result([&](float& total, int64_t at) { total = combine<kKind>(total, x[at + tap]); });
+  });
+  if (divisor != 1) for_each_result([&](float& total, int64_t) { total /= divisor; });
+}
+
 template <Kind kKind>
 void reduce_across(const float* x, const Taps& shared_taps, const Strip& shared_strip,
                    int64_t divisor, float* y) {
   // Copies, since vector stores may alias anything.
   const Taps taps = shared_taps;
-  const Strip strip = shared_strip;
+  Strip strip = shared_strip;
+  if (strip.x_step == strip.width && strip.y_step == strip.width) {
+    strip.width *= std::exchange(strip.count, 1);
+  }
+  if (strip.width == 1 && strip.count > 1) return reduce_singles<kKind>(x, taps, strip, divisor, y);
   for (int64_t i = 0; i < strip.count; ++i, x += strip.x_step, y += strip.y_step) {
     int64_t c = 0;
     for (; c + (4 * kLanes) <= strip.width; c += 4 * kLanes) {

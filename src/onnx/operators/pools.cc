@@ -111,6 +111,17 @@ struct ReversedWindow {
     }
   }
 
+  // Whether the windows lie side by side and cover the image exactly.
+  bool tiles_image() const {
+    for (int64_t i = 0; i < window.rank(); ++i) {
+      if (window.kernel[i] != window.strides[i] || window.dilations[i] != 1 ||
+          window.pads_before[i] != 0 || image[i] != window.output[i] * window.strides[i]) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   Window window;
   Shape reach;
   Shape image;
@@ -162,18 +173,20 @@ void fit_image(const OnnxNode& node, ReversedWindow& undone) {
   for (int64_t i = 0; i < rank; ++i) {
     undone.image[i] =
         wanted.empty() ? window.output[i] * window.strides[i] : wanted.end()[i - rank];
-    const Dim total = max(undone.reach[i] - undone.image[i], 0);
+    // An output_shape past the reach stands for output_padding, which only adds at the end.
+    const Dim excess = undone.reach[i] - undone.image[i];
+    const Dim total = wanted.empty() ? excess : max(excess, 0);
     window.pads_before[i] = mode == 2 ? floor_div(total, 2) : ceil_div(total, 2);
   }
 }
 
 // x [batch, spatial..., C] and w [C, filters of a group, kernel...] give what each pixel adds at
-// each tap: [batch, spatial..., taps, filters].
+// each tap: [batch, spatial..., taps * filters].
 ValueId contributions(Builder& b, ValueId x, ValueId w, int64_t groups, int64_t taps) {
   const Shape pixels = head(b.shape(x), b.rank(x) - 1);
   const Dim& channels = b.shape(w)[0];
   const Dim& filters = b.shape(w)[1];
-  const Shape result = joined({pixels, {taps, filters * groups}});
+  const Shape result = joined({pixels, {taps * filters * groups}});
   w = b.transpose(b.reshape(w, {channels, filters, taps}), {0, 2, 1});
   if (groups == 1) {
     return b.reshape(b.add(MatMul{}, {x, b.reshape(w, {channels, taps * filters})}), result);
@@ -199,11 +212,19 @@ Values conv_transpose(OnnxNode& node) {
   if (groups < 1) throw InvalidModel("a convolution cannot have {} groups", groups);
   ReversedWindow undone(node, to_ints(tail(b.shape(w), 2)), tail(b.shape(x), 2));
   fit_image(node, undone);
-  const ValueId columns = contributions(b, to_channels_last(b, x), w, groups, undone.window.taps());
-  ValueId y = b.add(Col2Im{undone.window, undone.image}, {b.cast(columns, DType::F32)});
-  y = b.cast(y, b.dtype(x));
-  if (node.has_input(2)) y = b.map(Fn::Add, {y, ranked_input(node, 2, 1, 1)});
-  return {to_channels_first(b, y)};
+  const Window& window = undone.window;
+  std::optional<ValueId> bias;
+  if (node.has_input(2)) bias = ranked_input(node, 2, 1, 1);
+  ValueId columns = contributions(b, to_channels_last(b, x), w, groups, window.taps());
+  const Shape tap_shape{window.taps(), b.shape(w)[1] * groups};
+  // Where each pixel gets exactly one tap, the product can add the bias and save a pass.
+  if (bias && undone.tiles_image()) {
+    columns = b.map(Fn::Add, {columns, flattened(b, b.expand(*bias, tap_shape))});
+    bias.reset();
+  }
+  columns = split_axis(b, b.cast(columns, DType::F32), b.rank(x) - 1, tap_shape);
+  const ValueId y = b.cast(b.add(Col2Im{window, undone.image}, {columns}), b.dtype(x));
+  return {to_channels_first(b, bias ? b.map(Fn::Add, {y, *bias}) : y)};
 }
 
 }  // namespace

@@ -28,11 +28,14 @@ Values hardmax(OnnxNode& node) {
   Builder& b = node.builder();
   ValueId x = node.input(0);
   const Shape& shape = node.shape(0);
-  if (element_count(shape) == 0) return {x};
   const bool flattens = node.opset() < 13;
   const int64_t axis = node.axis("axis", b.rank(x), flattens ? 1 : -1);
   if (flattens) x = b.reshape(x, joined({head(shape, axis), {element_count(tail(shape, axis))}}));
-  const ValueId first = b.add(ArgExtreme{axis}, {x});
+  // An empty axis has no maximum, so there must be no row to search then.
+  Shape picks = b.shape(x);
+  picks[axis] = min(picks[axis], 1);
+  const ValueId rows = b.slice(unsqueeze(b, x, 0), 0, 0, picks[axis]);
+  const ValueId first = b.reshape(b.add(ArgExtreme{axis + 1}, {rows}), picks);
   const ValueId y = b.add(Scatter{axis}, {filled(b, b.dtype(x), 0, b.shape(x)), first,
                                           filled(b, b.dtype(x), 1, b.shape(first))});
   return {b.reshape(y, shape)};
