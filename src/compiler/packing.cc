@@ -1,83 +1,129 @@
 // Puts constant weights in the encoding that the kernels read fastest.
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "compiler/rules.h"
 #include "core/checked.h"
+#include "cpu/backend.h"
 #include "cpu/blocking.h"
-#include "cpu/products.h"
+#include "cpu/encode.h"
 
 namespace ingot::rules {
 namespace {
 
-// Core cycles for a 3x3 convolution of typical size. It must not depend on the machine or on the
-// number of threads, as the choice of encoding decides how results round.
-double cycles_of(Encoding encoding, const Shape& result, int64_t channels) {
-  constexpr double kBytesPerCycle = 8;  // at which a core reads weights from memory
-  constexpr double kTransformCycles = 0.2;
-  const int64_t m = encoding == Encoding::Panels ? 1 : encoding == Encoding::Winograd2 ? 2 : 4;
-  const double planes = m == 1 ? 9 : (m + 2) * (m + 2);
-  const auto count = [&](int axis, int64_t unit) {
-    return static_cast<double>(ceil_div(std::max<int64_t>(result[axis].typical(), 1), unit));
-  };
-  const double tiles = count(0, 1) * count(1, m) * count(2, m);
-  const double filters = count(3, kPanelWidth) * kPanelWidth;
-  const double arithmetic = tiles * planes * (channels + 4) * filters / cpu::kMacsPerCycle;
-  const double reading = planes * channels * filters * sizeof(float) / kBytesPerCycle;
-  const double transforms =
-      m == 1 ? 0 : tiles * planes * (round_up(channels, kPanelWidth) + filters) * kTransformCycles;
-  return std::max(arithmetic, reading) + (0.1 * std::min(arithmetic, reading)) + transforms;
-}
+struct Choice {
+  Encoding encoding = Encoding::Panels;
+  bool balanced = false;
 
-Encoding best_encoding(const Conv& conv, const Shape& result, int64_t channels) {
-  if (!conv.suits_winograd()) return Encoding::Panels;
-  return std::ranges::min({Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4}, {},
-                          [&](Encoding encoding) { return cycles_of(encoding, result, channels); });
+  auto operator<=>(const Choice&) const = default;
+};
+
+// A product of typical size.
+struct Job {
+  Shape result;
+  int64_t channels = 0;
+  int64_t taps = 1;
+
+  // An estimate, in cycles of a core. It must not depend on the number of threads, as the choice
+  // decides how results round.
+  double cycles(Choice choice) const {
+    constexpr double kBytesPerCycle = 8;      // at which a core reads weights from memory
+    constexpr double kTransformCycles = 0.2;  // for each element of a Winograd plane
+    const int64_t m = tile_size(choice.encoding);
+    auto rows = static_cast<double>(plane_count(choice.encoding));
+    for (size_t axis = 0; axis + 1 < result.size(); ++axis) {
+      rows *= ceil_div(std::max<int64_t>(result[axis].typical(), 1), axis == 0 ? 1 : m);
+    }
+    const auto depth = static_cast<double>(m == 1 ? channels * taps : channels);
+    const auto columns = static_cast<double>(round_up(result.back().value(), kPanelWidth));
+    const double steps = choice.balanced ? (0.7 * depth) + 8 : depth + 4;
+    double row_cycles = choice.balanced ? 16 + (depth * (m == 1 && taps > 1 ? 0.3 : 0.2)) : 0;
+    if (m != 1) row_cycles += (round_up(channels, kPanelWidth) + columns) * kTransformCycles;
+
+    const double arithmetic = rows * steps * columns / cpu::kMacsPerCycle;
+    const double reading =
+        plane_count(choice.encoding) * depth * columns * sizeof(float) / kBytesPerCycle;
+    return std::max(arithmetic, reading) + (0.1 * std::min(arithmetic, reading)) +
+           (rows * row_cycles);
+  }
+};
+
+// The quickest first.
+std::vector<Choice> choices_for(const Site& s, const Tensor& weights) {
+  const Conv* conv = s.op<Conv>();
+  // Whole numbers, as in a count or a stencil, give exact results only if multiplied as they are.
+  const auto is_whole = [](float w) { return w == std::trunc(w); };
+  if ((conv != nullptr && conv->groups != 1) ||
+      std::ranges::all_of(weights.values<float>(), is_whole)) {
+    return {Choice()};
+  }
+  const Job job{s.shape(s.result()), weights.dims().end()[-2],
+                conv != nullptr ? conv->window.taps() : 1};
+  const bool may_balance =
+      cpu::pairing() != cpu::Pairing::None && s.type(s.operand(0)).dim(-1).is_constant();
+  std::vector<Choice> choices;
+  for (const Encoding encoding : {Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4}) {
+    const bool is_direct = encoding == Encoding::Panels;
+    if (!is_direct && (conv == nullptr || !conv->suits_winograd())) break;
+    choices.push_back({encoding});
+    if (may_balance && (is_direct || job.channels <= BalancedLayout::kMostDepth))
+      choices.push_back({encoding, true});
+  }
+  std::ranges::stable_sort(choices, {}, [&](Choice choice) { return job.cycles(choice); });
+  return choices;
 }
 
 class Packer {
  public:
   Replacement operator()(Site& s) {
-    const bool is_product = s.op<MatMul>() || s.op<Conv>();
-    const Tensor* weights = is_product ? s.known(s.operand(1)) : nullptr;
-    if (weights == nullptr || weights->dtype() != DType::F32 || weights->size() == 0)
-      return std::nullopt;
-    const Ints& dims = weights->dims();
-    const int64_t columns = dims.back();
-    const int64_t channels = dims[dims.size() - 2];
-    Values inputs = s.node().inputs;
-
-    if (s.op<MatMul>() != nullptr) {
-      MatMul op = *s.op<MatMul>();
-      if (op.encoding != Encoding::Plain || weights->size() != channels * columns)
-        return std::nullopt;
-      op.columns = columns;
-      inputs[1] = packed(s, 1, op.encoding = Encoding::Panels);
-      return s.add(op, inputs);
-    }
-    Conv op = *s.op<Conv>();
-    if (op.encoding != Encoding::Plain) return std::nullopt;
-    op.columns = columns;
-    op.encoding = best_encoding(op, s.shape(s.result()), channels);
-    inputs[1] =
-        packed(s, op.is_depthwise(channels * op.groups, columns) ? 1 : op.groups, op.encoding);
-    return s.add(op, inputs);
+    if (const auto* conv = s.op<Conv>()) return pack(s, *conv);
+    if (const auto* product = s.op<MatMul>()) return pack(s, *product);
+    return std::nullopt;
   }
 
  private:
-  ValueId packed(Site& s, int64_t groups, Encoding encoding) {
-    const auto [entry, is_new] = done_.try_emplace({s.operand(1), groups, encoding});
-    if (!is_new && s.known(entry->second)->size() != 0) return entry->second;
-    const Tensor& weights = *s.known(s.operand(1));
-    const int64_t columns = weights.dims().back();
-    Tensor panels =
-        cpu::pack_panels(weights.values<float>().data(), groups, weights.size() / columns,
-                         columns / groups, columns / groups, columns, 1);
-    if (encoding != Encoding::Panels) panels = cpu::pack_winograd(panels, encoding);
-    return entry->second = s.constant(std::move(panels));
+  template <class T>
+  Replacement pack(Site& s, T op) {
+    const Tensor* weights = s.known(s.operand(1));
+    if (op.encoding != Encoding::Plain || weights == nullptr || weights->dtype() != DType::F32 ||
+        weights->size() == 0) {
+      return std::nullopt;
+    }
+    const int64_t channels = weights->dims().end()[-2];
+    op.columns = weights->dims().back();
+    int64_t groups = 1;
+    if constexpr (std::is_same_v<T, Conv>) {
+      if (!op.is_depthwise(channels * op.groups, op.columns)) groups = op.groups;
+    } else if (weights->size() != channels * op.columns) {
+      return std::nullopt;
+    }
+    Values inputs = s.node().inputs;
+    for (const Choice choice : choices_for(s, *weights)) {
+      const Replacement packed = encoded(s, groups, choice);
+      if (!packed) continue;
+      op.encoding = choice.encoding;
+      op.balanced = choice.balanced;
+      inputs[1] = *packed;
+      break;
+    }
+    return s.add(op, inputs);
   }
 
-  std::map<std::tuple<ValueId, int64_t, Encoding>, ValueId> done_;
+  Replacement encoded(Site& s, int64_t groups, Choice choice) {
+    const auto [entry, is_new] = done_.try_emplace({s.operand(1), groups, choice});
+    Replacement& packed = entry->second;
+    const bool was_dropped = packed && s.known(*packed)->size() == 0;
+    if (!is_new && !was_dropped) return packed;
+    const Tensor& weights = *s.known(s.operand(1));
+    const std::optional<Tensor> tensor =
+        choice.balanced ? cpu::encode_balanced(weights, choice.encoding)
+                        : cpu::encode_weights(weights, groups, choice.encoding);
+    if (tensor) packed = s.constant(*tensor);
+    return packed;
+  }
+
+  std::map<std::tuple<ValueId, int64_t, Choice>, Replacement> done_;
 };
 
 }  // namespace

@@ -22,54 +22,77 @@ class CpuBackend final : public Backend {
   }
 };
 
-const std::vector<int64_t>& targets() {
-  static const std::vector<int64_t> kTargets = hwy::SupportedAndGeneratedTargets();
-  return kTargets;
+struct InstructionSet {
+  std::string_view name;
+  int64_t target = 0;
+  Pairing pairing = Pairing::None;
+};
+
+// AMD's cores with AVX-512 add on other pipes than those that multiply.
+Pairing best_pairing() {
+#if HWY_ARCH_X86
+  __builtin_cpu_init();
+  if (__builtin_cpu_is("amdfam19h")) return Pairing::FromMemory;
+  if (__builtin_cpu_is("amd")) return Pairing::FromRegisters;
+#endif
+  return Pairing::None;
 }
 
-std::string name_of(int64_t target) {
-  switch (target) {
-    case HWY_AVX3: return "avx512";
-    case HWY_AVX2: return "avx2";
-    case HWY_NEON_WITHOUT_AES: return "neon";
-    default: return "baseline";
+const std::vector<InstructionSet>& available() {
+  static const std::vector<InstructionSet> kSets = [] {
+    std::vector<InstructionSet> sets{{"avx512", HWY_AVX3},
+                                     {"avx512-zen4", HWY_AVX3, Pairing::FromMemory},
+                                     {"avx512-zen5", HWY_AVX3, Pairing::FromRegisters},
+                                     {"avx2", HWY_AVX2},
+                                     {"neon", HWY_NEON_WITHOUT_AES},
+                                     {"baseline", HWY_ARCH_X86 ? HWY_SSE2 : HWY_EMU128}};
+    const int64_t supported = hwy::SupportedTargets() & HWY_TARGETS;
+    std::erase_if(sets, [&](const InstructionSet& set) { return (set.target & supported) == 0; });
+    const auto best = std::ranges::find(sets, best_pairing(), &InstructionSet::pairing);
+    if (best != sets.end()) std::rotate(sets.begin(), best, best + 1);
+    return sets;
+  }();
+  return kSets;
+}
+
+std::atomic<const InstructionSet*> chosen = nullptr;
+
+const InstructionSet& present() {
+  if (chosen == nullptr) {
+    const char* asked = std::getenv("INGOT_ISA");
+    with_context("INGOT_ISA", [&] {
+      use_instruction_set(asked != nullptr && *asked != '\0' ? asked : available()[0].name);
+    });
   }
+  return *chosen;
 }
-
-std::atomic<int64_t> chosen = 0;
 
 }  // namespace
 
 const Backend& backend() {
   static const CpuBackend kBackend;
-  instruction_set();
+  present();
   return kBackend;
 }
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
-  for (const int64_t target : targets()) names.push_back(name_of(target));
+  for (const InstructionSet& set : available()) names.emplace_back(set.name);
   return names;
 }
 
-std::string instruction_set() {
-  if (chosen == 0) {
-    const char* asked = std::getenv("INGOT_ISA");
-    with_context("INGOT_ISA", [&] {
-      use_instruction_set(asked != nullptr && *asked != '\0' ? asked : name_of(targets()[0]));
-    });
-  }
-  return name_of(chosen);
-}
+std::string instruction_set() { return std::string(present().name); }
+
+Pairing pairing() { return present().pairing; }
 
 void use_instruction_set(std::string_view name) {
-  const auto found = std::ranges::find(targets(), name, name_of);
-  if (found == targets().end()) {
+  const auto found = std::ranges::find(available(), name, &InstructionSet::name);
+  if (found == available().end()) {
     throw InvalidArgument("the instruction set \"{}\" is not one of this machine's: {}", name,
                           fmt::join(instruction_sets(), ", "));
   }
-  hwy::GetChosenTarget().Update(*found);
-  chosen = *found;
+  hwy::GetChosenTarget().Update(found->target);
+  chosen = &*found;
 }
 
 }  // namespace ingot::cpu

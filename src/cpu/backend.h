@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,5 +17,10 @@ std::vector<std::string> instruction_sets();
 std::string instruction_set();
 // Applies to what is lowered from now on. Throws InvalidArgument if it is not in the list.
 void use_instruction_set(std::string_view name);
+
+// Whether products of balanced weights trade multiplications for additions (see cpu/balance.h), and
+// if so how their tile gets the left operand. The two ways give the same bits.
+enum class Pairing : uint8_t { None, FromMemory, FromRegisters };
+Pairing pairing();
 
 }  // namespace ingot::cpu

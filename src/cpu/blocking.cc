@@ -12,10 +12,13 @@ namespace {
 constexpr int64_t kDepthBlock = 768;
 constexpr int64_t kPlainDepthBlock = 256;
 
+// Of balanced rows: an odd number of cache lines, so that they spread over the cache's sets.
+int64_t row_pitch(int64_t depth) { return (ceil_div(depth, kPanelWidth) | 1) * kPanelWidth; }
+
 }  // namespace
 
 Grid::Grid(int64_t batches, int64_t rows, int64_t columns, double depth, int threads,
-           int64_t least_rows)
+           int64_t least_rows, int64_t least_columns)
     : batches_(batches), rows_(rows), columns_(columns) {
   const int64_t panels = ceil_div(columns, kPanelWidth);
   const double cycles = (depth + 8) * kPanelWidth / kMacsPerCycle * static_cast<double>(batches) *
@@ -43,8 +46,12 @@ Grid::Grid(int64_t batches, int64_t rows, int64_t columns, double depth, int thr
   const int64_t spare = ceil_div(wanted, batches * row_lanes_ * column_lanes_);
   const int64_t row_cuts = std::clamp<int64_t>(rows / row_lanes_ / least_rows, 1, spare);
   const int64_t blocks = ceil_div(columns, kColumnBlock);
-  if (blocks % column_lanes_ == 0 || blocks >= 16 * column_lanes_) unit_ = kColumnBlock;
-  const int64_t column_cuts = std::clamp<int64_t>(blocks / column_lanes_, 1, spare / row_cuts);
+  if (least_columns == kColumnBlock &&
+      (blocks % column_lanes_ == 0 || blocks >= 16 * column_lanes_)) {
+    unit_ = kColumnBlock;
+  }
+  const int64_t column_cuts =
+      std::clamp<int64_t>(columns / least_columns / column_lanes_, 1, spare / row_cuts);
   row_parts_ = row_lanes_ * row_cuts;
   column_parts_ = column_lanes_ * column_cuts;
 }
@@ -67,22 +74,87 @@ Grid::Piece Grid::operator[](int64_t task) const {
   return {task, rows, {units.begin * unit_, std::min(units.end * unit_, columns_)}};
 }
 
-int64_t Multiplier::scratch_bytes(bool is_packed) {
-  return is_packed ? 0 : kPlainDepthBlock * (kColumnBlock + (2 * kPanelWidth)) * sizeof(float);
+Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& depth) {
+  if (storage == Storage::Panels) return 0;
+  if (storage == Storage::Plain)
+    return kPlainDepthBlock * (kColumnBlock + (2 * kPanelWidth)) * sizeof(float);
+  const int64_t pitch = row_pitch(BalancedLayout(depth.value(), 1).block_depth);
+  return (std::min(rows.bounds().hi, kMostBlockRows) * pitch * sizeof(float)) +
+         (kMostBlockRows * sizeof(RowScale));
 }
 
-int64_t Multiplier::block_rows(int64_t columns, int64_t depth) {
+void Multiplier::prepare(int64_t batches, int64_t rows, int64_t columns, int64_t depth,
+                         int64_t groups, int threads, int64_t most_rows) {
   constexpr int64_t kResidentWeights = 48 << 10;  // floats that stay in the second-level cache
-  return columns * depth <= kResidentWeights ? 48 : kMostBlockRows;
+  constexpr int64_t kLeastBalancedColumns = 384;  // as each task balances its rows anew
+  block_rows_ =
+      std::min(columns * depth * groups <= kResidentWeights ? 48 : kMostBlockRows, most_rows);
+  const double cost = (depth + (epilogue_.cycles() * kMacsPerCycle)) * groups;
+  grid_ = Grid(batches, rows, columns, cost, threads, block_rows_,
+               storage_ == Storage::Balanced ? kLeastBalancedColumns : kColumnBlock);
+}
+
+void Multiplier::run_balanced(const Product& left, const float* weights, Range rows, Range columns,
+                              const Call& call, const Task& task) const {
+  constexpr int64_t kColumns = 96;
+  const TensorRef& result = call.out[0];
+  const int64_t depth = left.segments * left.depth;
+  const BalancedLayout layout(depth, result.dim(1));
+  const int64_t pitch = row_pitch(layout.block_depth);
+  auto* scales = epilogue_.own_scratch<RowScale>(task);
+  auto* balanced = reinterpret_cast<float*>(scales + kMostBlockRows);
+  const auto weights_at = [&](int64_t block, int64_t column) {
+    return weights + (column / kPanelWidth * layout.panel_stride()) +
+           (block * layout.block_stride());
+  };
+  Product p{.rows = rows.size(),
+            .depth = layout.block_depth,
+            .a = balanced,
+            .a_row_stride = pitch,
+            .b_panel_stride = layout.panel_stride(),
+            .scales = scales,
+            .c_row_stride = result.stride(0)};
+  for (int64_t block = 0; block < layout.blocks; ++block) {
+    const int64_t first = block * layout.block_depth;
+    const int64_t count = std::clamp<int64_t>(depth - first, 0, layout.block_depth);
+    Block from = block_at(balanced, pitch);
+    if (left.a_table == nullptr) from = block_at(left.a + first, left.a_row_stride);
+    for (int64_t k = 0, size = 0; left.a_table != nullptr && k < count; k += size) {
+      const int64_t skip = (first + k) % left.depth;
+      size = std::min(left.depth - skip, count - k);
+      balance_.gather(left.a_table + ((first + k) / left.depth * p.rows), skip, p.rows, size,
+                      balanced + k, pitch);
+    }
+    balance_.rows({from.row<float>(0), from.row_stride, p.rows, count, p.depth,
+                   weights + layout.factors(block), balanced, pitch, scales});
+
+    const bool ends = block + 1 == layout.blocks;
+    p.accumulates = block != 0;
+    for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
+      const bool is_last = columns.end - column <= kColumns + kPanelWidth;
+      p.columns = is_last ? columns.end - column : kColumns;
+      p.b = weights_at(block, column);
+      p.next_b = is_last && !ends
+                     ? weights_at(block + 1, columns.begin)
+                     : weights_at(is_last ? 0 : block, (column + p.columns) % result.dim(1));
+      p.c = result.as<float>() + (rows.begin * p.c_row_stride) + column;
+      if (ends) p.finish = epilogue_.finish(call).from(rows.begin, column);
+      multiply_(p);
+      if (ends) epilogue_.complete(call, rows, {column, column + p.columns}, task);
+    }
+  }
 }
 
 void Multiplier::run(Product left, const Weights& weights, Range rows, Range columns, int64_t shift,
                      const Call& call, const Task& task) const {
+  if (storage_ == Storage::Balanced)
+    return run_balanced(left, weights.data, rows, columns, call, task);
+  const bool is_packed = storage_ == Storage::Panels;
   const TensorRef& result = call.out[0];
   const Finish finish = epilogue_.finish(call);
   const int64_t segments = left.segments;
   const int64_t depth = left.depth;
-  const int64_t most_depth = weights.is_packed ? kDepthBlock : kPlainDepthBlock;
+  const int64_t most_depth = is_packed ? kDepthBlock : kPlainDepthBlock;
   Product p = left;
   p.rows = rows.size();
   p.c_row_stride = result.stride(0);
@@ -107,7 +179,7 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
         p.a = left.a + (part.begin * left.a_depth_stride);
       }
       p.b_depth_stride = weights.depth_stride;
-      if (weights.is_packed) {
+      if (is_packed) {
         const float* top = weights.data + (column / kPanelWidth * weights.column_stride);
         p.b = top + (k * kPanelWidth);
         p.b_panel_stride = weights.column_stride;

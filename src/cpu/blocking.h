@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cpu/balance.h"
 #include "cpu/epilogue.h"
 
 namespace ingot::cpu {
@@ -24,10 +25,10 @@ class Grid {
   };
 
   Grid() = default;
-  // `depth` counts the multiplications of one result, or what it costs as much as. A task has at
-  // least `least_rows` rows where the matrix has.
+  // `depth` counts the multiplications of one result, or what it costs as much as. Tasks are only
+  // made smaller than the least sizes to give each thread one.
   Grid(int64_t batches, int64_t rows, int64_t columns, double depth, int threads,
-       int64_t least_rows = 48);
+       int64_t least_rows, int64_t least_columns = kColumnBlock);
 
   int64_t tasks() const { return batches_ * row_parts_ * column_parts_; }
   Piece operator[](int64_t task) const;
@@ -53,24 +54,38 @@ void for_each_block(Range range, int64_t most, const Body& body) {
   }
 }
 
-// The right operand of a product: panels, or a plain matrix with any strides.
+enum class Storage : uint8_t { Plain, Panels, Balanced };
+
+template <class T>
+Storage storage_of(const T& op) {
+  if (op.balanced) return Storage::Balanced;
+  return op.encoding == Encoding::Plain ? Storage::Plain : Storage::Panels;
+}
+
+// The right operand of a product. Balanced weights need no strides.
 struct Weights {
   const float* data = nullptr;
-  bool is_packed = true;
   int64_t depth_stride = kPanelWidth;
-  int64_t column_stride = 0;  // from one panel to the next, if packed
+  int64_t column_stride = 0;  // from one panel to the next, unless they are plain
 };
 
 // Runs products whose left operand the caller describes, with their epilogue.
 class Multiplier {
  public:
-  explicit Multiplier(Epilogue epilogue) : epilogue_(std::move(epilogue)) {}
+  Multiplier(Storage storage, Epilogue epilogue)
+      : storage_(storage), epilogue_(std::move(epilogue)) {}
 
   const Epilogue& epilogue() const { return epilogue_; }
+  Storage storage() const { return storage_; }
   // What `run` needs at the start of the kernel's own scratch.
-  static int64_t scratch_bytes(bool is_packed);
-  // How many rows `run` should get at a time.
-  static int64_t block_rows(int64_t columns, int64_t depth);
+  static Dim scratch_bytes(Storage storage, const Dim& rows, const Dim& depth);
+
+  // For `groups` products that share their rows' tasks. `most_rows` caps `block_rows`.
+  void prepare(int64_t batches, int64_t rows, int64_t columns, int64_t depth, int64_t groups,
+               int threads, int64_t most_rows = kMostBlockRows);
+  const Grid& grid() const { return grid_; }
+  // How many rows `run` can take at a time.
+  int64_t block_rows() const { return block_rows_; }
 
   // `left` has the sizes along k and the fields of a. The results are those rows of the call's
   // output, and the weights' columns moved right by `shift`.
@@ -78,9 +93,16 @@ class Multiplier {
            const Call& call, const Task& task) const;
 
  private:
+  void run_balanced(const Product& left, const float* weights, Range rows, Range columns,
+                    const Call& call, const Task& task) const;
+
+  Storage storage_;
   Epilogue epilogue_;
   ProductFunction multiply_ = product_function();
   BlockFunction copy_ = copy_function(sizeof(float));
+  BalanceFunctions balance_ = balance_functions();
+  Grid grid_;
+  int64_t block_rows_ = 0;
 };
 
 }  // namespace ingot::cpu

@@ -28,36 +28,39 @@ class ConvKernel {
         strides_(op.window.strides),
         dilations_(op.window.dilations),
         groups_(op.groups),
-        is_packed_(op.encoding != Encoding::Plain),
+
         segments_(segments),
-        multiplier_(std::move(epilogue)) {}
+        multiplier_(storage_of(op), std::move(epilogue)) {}
 
   int64_t prepare(const Call& call) {
     channels_ = call.in[0].dim(-1) / groups_;
     filters_ = call.out[0].dim(1) / groups_;
     const int64_t depth = segments_.count * segments_.taps * channels_;
-    block_rows_ = std::min(Multiplier::block_rows(filters_ * groups_, depth), segments_.most_rows);
-    const double cost = (depth + (multiplier_.epilogue().cycles() * kMacsPerCycle)) * groups_;
-    grid_ = Grid(1, call.out[0].dim(0), filters_, cost, call.threads, block_rows_);
-    return grid_.tasks();
+    multiplier_.prepare(1, call.out[0].dim(0), filters_, depth, groups_, call.threads,
+                        segments_.most_rows);
+    table_offset_ =
+        Multiplier::scratch_bytes(multiplier_.storage(), segments_.most_rows, depth).value();
+    return multiplier_.grid().tasks();
   }
 
   void run(const Call& call, Task task) const {
     const TensorRef& w = call.in[1];
     auto* own = multiplier_.epilogue().own_scratch<std::byte>(task);
-    auto* table = reinterpret_cast<const float**>(own + Multiplier::scratch_bytes(is_packed_));
+    auto* table = reinterpret_cast<const float**>(own + table_offset_);
     auto* zeros = reinterpret_cast<float*>(table + (segments_.count * segments_.most_rows));
     const int64_t zero_count = segments_.taps * channels_ * groups_;
     std::fill_n(zeros, zero_count, 0.F);
 
-    const Grid::Piece piece = grid_[task.index];
-    for_each_block(piece.rows, block_rows_, [&](Range rows) {
+    const Grid::Piece piece = multiplier_.grid()[task.index];
+    for_each_block(piece.rows, multiplier_.block_rows(), [&](Range rows) {
       fill_table(call, rows, table, zeros, zeros + zero_count);
       for (int64_t g = 0; g < groups_; ++g) {
-        const Weights weights =
-            is_packed_ ? Weights{w.as<float>() + (g * w.stride(0)), true, kPanelWidth, w.stride(1)}
-                       : Weights{w.as<float>() + (g * filters_ * w.stride(1)), false, w.stride(0),
-                                 w.stride(1)};
+        Weights weights{w.as<float>()};
+        if (multiplier_.storage() == Storage::Panels) {
+          weights = {weights.data + (g * w.stride(0)), kPanelWidth, w.stride(1)};
+        } else if (multiplier_.storage() == Storage::Plain) {
+          weights = {weights.data + (g * filters_ * w.stride(1)), w.stride(0), w.stride(1)};
+        }
         multiplier_.run({.depth = segments_.taps * channels_,
                          .a_table = table,
                          .segments = segments_.count,
@@ -136,14 +139,13 @@ class ConvKernel {
   Ints strides_;
   Ints dilations_;
   int64_t groups_;
-  bool is_packed_;
+
   Segments segments_;
   Multiplier multiplier_;
 
   int64_t channels_ = 0;  // of one group
   int64_t filters_ = 0;
-  int64_t block_rows_ = 0;
-  Grid grid_;
+  int64_t table_offset_ = 0;  // in the scratch
 };
 
 bool is_pointwise(const Conv& op, const Operand& x) {
@@ -177,7 +179,7 @@ template <>
 void lower(const Conv& op, Lowering& l) {
   const bool is_packed = op.encoding != Encoding::Plain;
   const Dim& filters = l.output_type(0).dim(-1);
-  if (op.encoding == Encoding::Winograd2 || op.encoding == Encoding::Winograd4) {
+  if (tile_size(op.encoding) != 1) {
     lower_winograd(op, l);
     return;
   }
@@ -191,16 +193,16 @@ void lower(const Conv& op, Lowering& l) {
   const Dim depth = floor_div(x.dim(-1), op.groups) * op.window.taps();
   const Operand w = is_packed ? l.dense_input(1) : l.reshaped(l.input(1), {depth, filters});
   if (const std::optional<Operand> rows = x.as_rows(); rows && is_pointwise(op, x)) {
-    lower_product("Conv 1x1", *rows, w, is_packed, op.epilogue, l);
+    lower_product("Conv 1x1", *rows, w, storage_of(op), op.epilogue, l);
     return;
   }
 
   const Segments segments = segments_of(op, x);
   const Dim copies = segments.taps == 1 ? Dim(0) : depth * segments.most_rows;
-  Launch launch{.name = "Conv",
+  Launch launch{.name = op.balanced ? "Conv balanced" : "Conv",
                 .in = {x, w},
                 .values = op.window.pads_before,
-                .scratch = Multiplier::scratch_bytes(is_packed) +
+                .scratch = Multiplier::scratch_bytes(storage_of(op), segments.most_rows, depth) +
                            (segments.count * segments.most_rows * 8) +
                            (((x.dim(-1) * segments.taps) + copies) * 4),
                 .flops = 2 * element_count(l.output_type(0).shape) * depth};

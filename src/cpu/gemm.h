@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "core/tensor.h"
+#include "cpu/block.h"
 #include "graph/ops/products.h"
 
 namespace ingot::cpu {
@@ -29,6 +29,12 @@ struct Finish {
   }
 };
 
+// What balancing did to a row of the left operand.
+struct RowScale {
+  float inverse = 1;
+  float pair_sum = 0;  // of a[k] * a[k + 1] over every third k; NaN if it could not be balanced
+};
+
 // c = a * b, summed in the order of k whatever the sizes are. Strides count floats.
 struct Product {
   int64_t rows = 0;
@@ -50,6 +56,9 @@ struct Product {
   int64_t b_panel_stride = 0;
   const float* next_b = nullptr;  // panels of the same form, to fetch into the cache meanwhile
 
+  // Set if both operands are balanced (see cpu/balance.h). Then a is dense, and b is one block.
+  const RowScale* scales = nullptr;
+
   float* c = nullptr;
   int64_t c_row_stride = 0;
   bool accumulates = false;  // continues the sums in c
@@ -63,8 +72,8 @@ ProductFunction product_function();
 // Multiplies and adds for about a millisecond, touching no memory. Returns the operations done.
 int64_t multiply_in_registers();
 
-// Strided [groups, K, N] as Encoding::Panels, in which b_panel_stride is K * kPanelWidth.
-Tensor pack_panels(const float* weights, int64_t groups, int64_t depth, int64_t columns,
-                   int64_t group_stride, int64_t depth_stride, int64_t column_stride);
+// Copies a strided K x N matrix into panels that lie `panel_stride` apart.
+void copy_to_panels(const Block& matrix, int64_t depth, int64_t columns, float* panels,
+                    int64_t panel_stride);
 
 }  // namespace ingot::cpu

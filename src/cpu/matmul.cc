@@ -19,28 +19,26 @@ int64_t batch_offset(const TensorRef& tensor, int64_t batch) {
 
 class ProductKernel {
  public:
-  ProductKernel(Epilogue epilogue, bool is_packed)
-      : multiplier_(std::move(epilogue)), is_packed_(is_packed) {}
+  ProductKernel(Storage storage, Epilogue epilogue) : multiplier_(storage, std::move(epilogue)) {}
 
   int64_t prepare(const Call& call) {
     const TensorRef& a = call.in[0];
-    const int64_t columns = call.out[0].dim(1);
-    const double depth = a.dim(-1) + (multiplier_.epilogue().cycles() * kMacsPerCycle);
-    block_rows_ = Multiplier::block_rows(columns, a.dim(-1));
-    grid_ = Grid(a.size(0, a.rank() - 2), a.dim(-2), columns, depth, call.threads, block_rows_);
-    return grid_.tasks();
+    multiplier_.prepare(a.size(0, a.rank() - 2), a.dim(-2), call.out[0].dim(1), a.dim(-1), 1,
+                        call.threads);
+    return multiplier_.grid().tasks();
   }
 
   void run(const Call& call, Task task) const {
     const TensorRef& a = call.in[0];
     const TensorRef& b = call.in[1];
-    const Grid::Piece piece = grid_[task.index];
-    const Weights weights = is_packed_ ? Weights{b.as<float>(), true, kPanelWidth, b.stride(1)}
-                                       : Weights{b.as<float>() + batch_offset(b, piece.batch),
-                                                 false, b.stride(-2), b.stride(-1)};
+    const Grid::Piece piece = multiplier_.grid()[task.index];
+    Weights weights{b.as<float>()};
+    if (multiplier_.storage() == Storage::Panels) weights.column_stride = b.stride(1);
+    if (multiplier_.storage() == Storage::Plain)
+      weights = {weights.data + batch_offset(b, piece.batch), b.stride(-2), b.stride(-1)};
     const float* left = a.as<float>() + batch_offset(a, piece.batch);
     const int64_t top = piece.batch * a.dim(-2);
-    for_each_block(piece.rows, block_rows_, [&](Range rows) {
+    for_each_block(piece.rows, multiplier_.block_rows(), [&](Range rows) {
       multiplier_.run({.depth = a.dim(-1),
                        .a = left + (rows.begin * a.stride(-2)),
                        .a_row_stride = a.stride(-2)},
@@ -50,9 +48,6 @@ class ProductKernel {
 
  private:
   Multiplier multiplier_;
-  bool is_packed_;
-  int64_t block_rows_ = 0;
-  Grid grid_;
 };
 
 // For doubles and integers, which models seldom multiply. Integers are unsigned, so that they wrap.
@@ -92,14 +87,14 @@ Operand with_batch(const Operand& matrices, const Shape& result) {
 
 }  // namespace
 
-void lower_product(const char* name, const Operand& a, const Operand& b, bool is_packed,
+void lower_product(const char* name, const Operand& a, const Operand& b, Storage storage,
                    const Program& epilogue, Lowering& l) {
-  Launch launch{.name = name,
+  Launch launch{.name = fmt::format("{}{}", name, storage == Storage::Balanced ? " balanced" : ""),
                 .in = {a, b},
-                .scratch = Multiplier::scratch_bytes(is_packed),
+                .scratch = Multiplier::scratch_bytes(storage, a.dim(-2), a.dim(-1)),
                 .flops = 2 * element_count(l.output_type(0).shape) * a.dim(-1)};
   const Epilogue fused(epilogue, 2, l, launch);
-  fused.emit(ProductKernel(fused, is_packed), std::move(launch), l);
+  fused.emit(ProductKernel(storage, fused), std::move(launch), l);
 }
 
 template <>
@@ -119,7 +114,7 @@ void lower(const MatMul& op, Lowering& l) {
     a = rows ? *rows : *l.dense(a).as_rows();
   }
   if (is_float) {
-    lower_product("MatMul", a, b, is_packed, op.epilogue, l);
+    lower_product("MatMul", a, b, storage_of(op), op.epilogue, l);
     return;
   }
   Launch launch{.name = "MatMul", .in = {a, b}, .out = {*l.output_rows(0).as_rows()}};

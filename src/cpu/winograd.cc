@@ -11,11 +11,9 @@
 namespace ingot::cpu {
 namespace {
 
-int64_t tile_size(Encoding encoding) { return encoding == Encoding::Winograd2 ? 2 : 4; }
-int64_t plane_count(int64_t m) { return (m + 2) * (m + 2); }
-
 // Enough tiles that the weights arrive as quickly as they are used.
 constexpr int64_t kBlockTiles = 30;
+constexpr int64_t kColumns = kColumnBlock;
 
 // One cache line more, so that the planes of a tile fall into different cache sets.
 template <class Size>
@@ -26,46 +24,60 @@ Size plane_stride(const Size& row) {
 // Inputs: x [batch, height, width, C] and the weights. Values: two pads, two sizes of the output.
 class WinogradKernel {
  public:
-  WinogradKernel(int64_t m, Epilogue epilogue)
-      : m_(m), epilogue_(std::move(epilogue)), transform_(winograd_functions(m)) {}
+  WinogradKernel(const Conv& op, Epilogue epilogue)
+      : m_(tile_size(op.encoding)),
+        planes_(plane_count(op.encoding)),
+        balanced_(op.balanced),
+        epilogue_(std::move(epilogue)),
+        transform_(winograd_functions(m_)) {}
 
   int64_t prepare(const Call& call) {
     down_ = ceil_div(call.values[2], m_);
     across_ = ceil_div(call.values[3], m_);
-    const auto depth = static_cast<double>(plane_count(m_) * (call.in[0].dim(3) + 32));
+    const auto depth = static_cast<double>(planes_ * (call.in[0].dim(3) + 32));
     grid_ = Grid(1, call.in[0].dim(0) * down_ * across_, call.out[0].dim(1), depth, call.threads,
-                 kBlockTiles);
+                 kBlockTiles, kColumns);
     return grid_.tasks();
   }
 
   void run(const Call& call, Task task) const {
     const TensorRef& w = call.in[1];
     const int64_t channels = call.in[0].dim(3);
-    const int64_t planes = plane_count(m_);
-    const int64_t row = round_up(channels, kPanelWidth);
+    const int64_t row = round_up(channels + (balanced_ ? 2 : 0), kPanelWidth);
     auto* inputs = epilogue_.own_scratch<float>(task);
-    float* products = inputs + (planes * plane_stride(row));
+    float* products = inputs + (planes_ * plane_stride(row));
+    auto* scales = reinterpret_cast<RowScale*>(products + (planes_ * plane_stride(kColumns)));
     const Grid::Piece piece = grid_[task.index];
+
+    const BalancedLayout layout(balanced_ ? channels : 1, call.out[0].dim(1), planes_);
+    const int64_t block_stride = balanced_ ? layout.block_stride() : channels * kPanelWidth;
     const auto weights_at = [&](int64_t column) {
-      return w.as<float>() + (column / kPanelWidth * w.stride(1));
+      return w.as<float>() + (column / kPanelWidth * planes_ * block_stride);
     };
 
     for_each_block(piece.rows, kBlockTiles, [&](Range tiles) {
       transform_inputs(call, tiles, inputs, row);
       Product p{.rows = tiles.size(),
-                .depth = channels,
+                .depth = balanced_ ? layout.block_depth : channels,
                 .a_row_stride = row,
-                .b_panel_stride = w.stride(1),
-                .c_row_stride = kColumnBlock};
+                .b_panel_stride = planes_ * block_stride,
+                .c_row_stride = kColumns};
       for (int64_t column = piece.columns.begin; column < piece.columns.end; column += p.columns) {
-        p.columns = std::min(kColumnBlock, piece.columns.end - column);
+        p.columns = std::min(kColumns, piece.columns.end - column);
         const int64_t end = column + p.columns;
         const float* after = weights_at(end < piece.columns.end ? end : piece.columns.begin);
-        for (int64_t plane = 0; plane < planes; ++plane) {
-          p.a = inputs + (plane * plane_stride(row));
-          p.b = weights_at(column) + (plane * channels * kPanelWidth);
-          p.next_b = plane + 1 < planes ? p.b + (channels * kPanelWidth) : after;
-          p.c = products + (plane * plane_stride(kColumnBlock));
+        for (int64_t plane = 0; plane < planes_; ++plane) {
+          float* a = inputs + (plane * plane_stride(row));
+          RowScale* plane_scales = balanced_ ? scales + (plane * kBlockTiles) : nullptr;
+          if (balanced_ && column == piece.columns.begin) {
+            balance_.rows({a, row, p.rows, channels, p.depth, w.as<float>() + layout.factors(plane),
+                           a, row, plane_scales});
+          }
+          p.a = a;
+          p.scales = plane_scales;
+          p.b = weights_at(column) + (plane * block_stride);
+          p.next_b = plane + 1 < planes_ ? p.b + block_stride : after;
+          p.c = products + (plane * plane_stride(kColumns));
           multiply_(p);
         }
         transform_outputs(call, tiles, {column, end}, products, task);
@@ -108,14 +120,14 @@ class WinogradKernel {
     const TensorRef& y = call.out[0];
     const int64_t height = call.values[2];
     WinogradOutput out{.planes = planes,
-                       .plane_stride = plane_stride(kColumnBlock),
+                       .plane_stride = plane_stride(kColumns),
                        .channels = columns.size(),
                        .y = y.as<float>() + columns.begin,
                        .y_stride = y.stride(0),
                        .width = call.values[3],
                        .finish = epilogue_.finish(call).from(0, columns.begin)};
     int64_t waiting = 0;  // pixels of this line of tiles that lack the rest of their epilogue
-    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, out.planes += kColumnBlock) {
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, out.planes += kColumns) {
       const Place place = place_of(tile);
       out.lines = std::min(m_, height - place.top);
       out.pixels = std::min(m_, out.width - place.left);
@@ -132,9 +144,12 @@ class WinogradKernel {
   }
 
   int64_t m_;
+  int64_t planes_;
+  bool balanced_;
   Epilogue epilogue_;
   WinogradFunctions transform_;
   ProductFunction multiply_ = product_function();
+  BalanceFunctions balance_ = balance_functions();
   int64_t down_ = 0;  // tiles
   int64_t across_ = 0;
   Grid grid_;
@@ -147,30 +162,17 @@ void lower_winograd(const Conv& op, Lowering& l) {
   const Operand x = l.dense_rows(l.input(0));
   const int64_t m = tile_size(op.encoding);
   const Dim tiles = x.dim(0) * ceil_div(window.output[0], m) * ceil_div(window.output[1], m);
-  const Dim row = ceil_div(x.dim(3), kPanelWidth) * kPanelWidth;
+  const Dim row = ceil_div(x.dim(3) + 2, kPanelWidth) * kPanelWidth;
+  const int64_t planes = plane_count(op.encoding);
   Launch launch{
-      .name = fmt::format("Conv Winograd{}", m),
+      .name = fmt::format("Conv Winograd{}{}", m, op.balanced ? " balanced" : ""),
       .in = {x, l.dense_input(1)},
       .values = {window.pads_before[0], window.pads_before[1], window.output[0], window.output[1]},
-      .scratch = (plane_stride(row) + plane_stride(kColumnBlock)) * plane_count(m) * sizeof(float),
-      .flops = 2 * tiles * plane_count(m) * x.dim(3) * op.columns};
+      .scratch =
+          (plane_stride(row) + plane_stride(kColumns) + (2 * kBlockTiles)) * planes * sizeof(float),
+      .flops = 2 * tiles * planes * x.dim(3) * op.columns};
   const Epilogue epilogue(op.epilogue, 2, l, launch);
-  epilogue.emit(WinogradKernel(m, epilogue), std::move(launch), l);
-}
-
-Tensor pack_winograd(const Tensor& panels, Encoding encoding) {
-  const int64_t m = tile_size(encoding);
-  const int64_t count = panels.dims()[1];
-  const int64_t channels = panels.dims()[2] / 9;
-  const int64_t plane = channels * kPanelWidth;
-  Tensor packed(DType::F32, {1, count, plane_count(m) * channels, kPanelWidth});
-  const WinogradFunctions transform = winograd_functions(m);
-  for (int64_t panel = 0; panel < count; ++panel) {
-    transform.weights(panels.values<float>().data() + (panel * 9 * plane), plane,
-                      packed.mutable_values<float>().data() + (panel * plane_count(m) * plane),
-                      plane, plane);
-  }
-  return packed;
+  epilogue.emit(WinogradKernel(op, epilogue), std::move(launch), l);
 }
 
 }  // namespace ingot::cpu

@@ -94,7 +94,30 @@ void require_panels(Inference& in, const Dim& groups, const Dim& columns, const 
   }
 }
 
+void require_balanced(Inference& in, Encoding encoding, int64_t columns, const Dim& depth) {
+  constexpr int64_t kMost = int64_t{1} << 28;
+  const int64_t most_depth = plane_count(encoding) == 1 ? kMost : BalancedLayout::kMostDepth;
+  if (encoding == Encoding::Plain || columns < 1 || columns > kMost || depth.value() < 1 ||
+      depth.value() > most_depth) {
+    throw InvalidModel("weights of {} x {} in this encoding cannot be balanced", depth, columns);
+  }
+  in.require_dtype(0, DType::F32);
+  in.require_rank(1, 1, 1);
+  in.require_equal(in[1].dim(0),
+                   BalancedLayout(depth.value(), columns, plane_count(encoding)).size(),
+                   "the sizes of the input and the weights");
+}
+
 }  // namespace
+
+BalancedLayout::BalancedLayout(int64_t depth, int64_t columns, int64_t planes)
+    : panels(ceil_div(columns, kPanelWidth)),
+      blocks(planes * ceil_div(depth, kMostDepth)),
+      block_depth(round_up(ceil_div(depth * planes, blocks), 3)) {}
+
+int64_t BalancedLayout::factors(int64_t block) const {
+  return (panels * panel_stride()) + (block * round_up(block_depth, kPanelWidth));
+}
 
 Types MatMul::infer(Inference& in) const {
   in.require_rank(0, 2);
@@ -105,16 +128,17 @@ Types MatMul::infer(Inference& in) const {
     throw Unsupported("cannot multiply matrices of {}", a.dtype);
   }
   Shape shape(a.shape.begin(), a.shape.end() - 2);
-  if (encoding == Encoding::Plain) {
+  if (tile_size(encoding) != 1) throw InvalidModel("a matrix product cannot take Winograd weights");
+  if (balanced) {
+    require_balanced(in, encoding, columns, a.dim(-1));
+  } else if (encoding == Encoding::Plain) {
     if (b.rank() != 2) in.require_rank(1, a.rank(), a.rank());
     if (a.dim(-1) != b.dim(-2)) {
       in.require_equal(a.dim(-1), b.dim(-2), fmt::format("the inner sizes of {} and {}", a, b));
     }
     shape = in.broadcast(shape, {b.shape.begin(), b.shape.end() - 2});
-  } else if (encoding == Encoding::Panels) {
-    require_panels(in, 1, columns, a.dim(-1));
   } else {
-    throw InvalidModel("a matrix product cannot take Winograd weights");
+    require_panels(in, 1, columns, a.dim(-1));
   }
   shape.push_back(a.dim(-2));
   shape.push_back(encoding == Encoding::Plain ? b.dim(-1) : columns);
@@ -134,7 +158,7 @@ bool Conv::suits_winograd() const {
 Types Conv::infer(Inference& in) const {
   in.require_dtype(0, DType::F32);
   in.require_dtype(1, DType::F32);
-  in.require_rank(1, 3);
+  in.require_rank(1, 1);
   const Dim filters = encoding == Encoding::Plain ? in[1].dim(-1) : columns;
   const Shape shape = window.infer(in[0], filters);
   const Dim& channels = in[0].dim(-1);
@@ -142,15 +166,21 @@ Types Conv::infer(Inference& in) const {
   const Dim group_filters = floor_div(filters, groups);
   in.require_equal(group_filters * groups, filters, "the filters in whole groups and in all");
 
-  if (encoding == Encoding::Plain) {
+  const bool is_winograd = tile_size(encoding) != 1;
+  if (is_winograd && !suits_winograd())
+    throw InvalidModel("this window cannot take Winograd weights");
+
+  if (balanced) {
+    if (groups != 1) throw InvalidModel("weights in groups cannot be balanced");
+    require_balanced(in, encoding, columns, is_winograd ? channels : channels * window.taps());
+  } else if (encoding == Encoding::Plain) {
     in.require_rank(1, window.rank() + 2, window.rank() + 2);
     for (int64_t axis = 0; axis < window.rank(); ++axis) {
       in.require_equal(in[1].dim(axis), window.kernel[axis], "the sizes of window and weights");
     }
     in.require_equal(channels, in[1].dim(-2) * groups, "the channels of input and weights");
-  } else if (encoding != Encoding::Panels) {
-    if (!suits_winograd()) throw InvalidModel("this window cannot take Winograd weights");
-    require_panels(in, 1, columns, channels * (encoding == Encoding::Winograd2 ? 16 : 36));
+  } else if (is_winograd) {
+    require_panels(in, 1, columns, channels * plane_count(encoding));
   } else if (in[1].dim(0) == 1 && is_depthwise(groups, columns)) {
     in.require_equal(channels, groups, "the channels of input and weights");
     require_panels(in, 1, columns, window.taps());

@@ -22,6 +22,36 @@ enum class Encoding : uint8_t {
 };
 constexpr Encoding last_value(Encoding /*tag*/) { return Encoding::Winograd4; }
 
+// Balanced weights are one flat tensor: the panels, then a factor for each k. K is cut into blocks,
+// which for Winograd are its planes. Within a block, the rows and columns have been scaled by
+// signed powers of two to about one size, and the left operand must be multiplied by the factors to
+// match. Each block of a panel ends with two more rows: the sum of w[k] * w[k + 1] over every third
+// k, and the number that undoes the column's scale.
+struct BalancedLayout {
+  static constexpr int64_t kMostDepth = 768;
+
+  // `planes` is 1, or the depth is at most kMostDepth.
+  BalancedLayout(int64_t depth, int64_t columns, int64_t planes = 1);
+
+  int64_t block_stride() const { return (block_depth + 2) * kPanelWidth; }
+  int64_t panel_stride() const { return blocks * block_stride(); }
+  // Where a block's factors start. The next block's is at a multiple of kPanelWidth.
+  int64_t factors(int64_t block) const;
+  int64_t size() const { return factors(blocks); }
+
+  int64_t panels;
+  int64_t blocks;
+  int64_t block_depth;  // a multiple of 3; zeros make it up
+};
+
+// How many results of a Winograd tile lie side by side, or 1 for other encodings.
+constexpr int64_t tile_size(Encoding encoding) {
+  return encoding == Encoding::Winograd4 ? 4 : encoding == Encoding::Winograd2 ? 2 : 1;
+}
+constexpr int64_t plane_count(Encoding encoding) {
+  return tile_size(encoding) == 1 ? 1 : (tile_size(encoding) + 2) * (tile_size(encoding) + 2);
+}
+
 // a [..., M, K] times b, which is [K, N] or has a's rank and batch axes that broadcast with a's.
 // Both are F32, F64, I32, I64, U32 or U64; only F32 takes an encoding or an epilogue.
 struct MatMul {
@@ -29,8 +59,9 @@ struct MatMul {
   Encoding encoding = Encoding::Plain;
   int64_t columns = 0;  // N, where the encoding hides it
   Program epilogue;
+  bool balanced = false;
 
-  auto fields() { return std::tie(encoding, columns, epilogue); }
+  auto fields() { return std::tie(encoding, columns, epilogue, balanced); }
   Types infer(Inference& in) const;
 };
 
@@ -42,8 +73,9 @@ struct Conv {
   Encoding encoding = Encoding::Plain;
   int64_t columns = 0;  // N, where the encoding hides it
   Program epilogue;
+  bool balanced = false;  // only with one group
 
-  auto fields() { return std::tie(window, groups, encoding, columns, epilogue); }
+  auto fields() { return std::tie(window, groups, encoding, columns, epilogue, balanced); }
   Types infer(Inference& in) const;
 
   // One filter a channel, over one or two spatial axes.
