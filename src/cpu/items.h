@@ -62,7 +62,10 @@ class Odometer {
 
   int64_t operator[](int64_t axis) const { return at_[axis]; }
   void advance() {
-    for (size_t axis = dims_.size(); axis-- > 0 && ++at_[axis] == dims_[axis];) at_[axis] = 0;
+    for (int64_t axis = std::ssize(dims_) - 1; axis >= 0; --axis) {
+      if (++at_[axis] < dims_[axis]) return;
+      at_[axis] = 0;
+    }
   }
 
  private:

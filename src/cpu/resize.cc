@@ -197,8 +197,8 @@ void lower_interpolation(const Resize& op, const Operand& result, Lowering& l) {
   if (!always_at_most(element_count(result.shape), element_count(l.input(0).shape))) {
     std::ranges::reverse(order);
   }
-  std::vector<std::vector<Operand>> tables;
-  for (size_t i = 0; i < order.size(); ++i) tables.push_back(emit_table(op, i, l));
+  std::vector<std::vector<Operand>> tables(order.size());
+  for (size_t i = 0; i < order.size(); ++i) tables[i] = emit_table(op, i, l);
   Operand x = l.dense_input(0);
   for (const int64_t i : order) {
     Shape shape = x.shape;

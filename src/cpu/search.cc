@@ -2,6 +2,7 @@
 #include "graph/ops/search.h"
 
 #include <bit>
+#include <compare>
 
 #include "cpu/combine.h"
 #include "cpu/items.h"
@@ -183,11 +184,12 @@ void find_true(const Call& call, Range /*items*/, std::byte* /*scratch*/) {
   if (found < count) throw RunError("{} elements are true, not {}", found, count);
 }
 
-void unique(const Unique& op, const Call& call, std::byte* scratch) {
+// The fifth output is working memory.
+void unique(const Unique& op, const Call& call) {
   const TensorRef& x = call.in[0];
   const int64_t rows = x.dim(0);
   const int64_t width = x.dim(1);
-  auto* order = reinterpret_cast<Ranked*>(scratch);
+  auto* order = call.out[4].as<Ranked>();
   auto* keys = reinterpret_cast<uint64_t*>(order + rows);
   visit_dtype(x.dtype,
               [&]<class T>() { std::transform(x.as<T>(), x.as<T>() + x.size(), keys, key_of<T>); });
@@ -200,7 +202,7 @@ void unique(const Unique& op, const Call& call, std::byte* scratch) {
   };
   std::sort(order, order + rows, [&](const Ranked& a, const Ranked& b) {
     const auto relation = compare(a, b);
-    return relation != 0 ? relation < 0 : a.index < b.index;
+    return std::is_neq(relation) ? std::is_lt(relation) : a.index < b.index;
   });
 
   auto* numbers = call.out[0].as<int64_t>();
@@ -210,7 +212,7 @@ void unique(const Unique& op, const Call& call, std::byte* scratch) {
   std::fill_n(counts, rows, 0);
   int64_t distinct = 0;
   for (int64_t i = 0; i < rows; ++i) {
-    if (i == 0 || compare(order[i - 1], order[i]) != 0) firsts[distinct++] = order[i].index;
+    if (i == 0 || std::is_neq(compare(order[i - 1], order[i]))) firsts[distinct++] = order[i].index;
     numbers[order[i].index] = op.sorted ? distinct - 1 : firsts[distinct - 1];
   }
   // Until here, an unsorted row's number is its first equal.
@@ -263,12 +265,10 @@ void lower(const FindTrue& /*op*/, Lowering& l) {
 template <>
 void lower(const Unique& op, Lowering& l) {
   const Operand x = l.dense_input(0);
-  emit_single(l,
-              {.name = "Unique",
-               .in = {x},
-               .out = {l.output(0), l.output(1), l.output(2), l.output(3)},
-               .scratch = x.dim(0) * (sizeof(Ranked) + (x.dim(1) * sizeof(uint64_t)))},
-              [op](const Call& call, Range, std::byte* scratch) { unique(op, call, scratch); });
+  const Dim bytes = x.dim(0) * (sizeof(Ranked) + (x.dim(1) * sizeof(uint64_t)));
+  const Operand work = l.temporary({DType::U8, {bytes}});
+  emit_single(l, {"Unique", {x}, {l.output(0), l.output(1), l.output(2), l.output(3), work}},
+              [op](const Call& call, Range, std::byte*) { unique(op, call); });
 }
 
 }  // namespace ingot::cpu

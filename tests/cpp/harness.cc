@@ -109,7 +109,10 @@ void for_each_index(const Ints& dims, const std::function<void(Index)>& visit) {
   Ints index(dims.size());
   for (int64_t left = checked_product(dims); left > 0; --left) {
     visit(index);
-    for (size_t axis = dims.size(); axis-- > 0 && ++index[axis] == dims[axis];) index[axis] = 0;
+    for (int64_t axis = std::ssize(dims) - 1; axis >= 0; --axis) {
+      if (++index[axis] < dims[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 
@@ -171,7 +174,10 @@ void expect_result(const std::vector<Array>& inputs, const Op& op, const Array& 
 }
 
 void for_each_seed(int seeds, const std::function<void(Generator&)>& body) {
-  for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
+  // --gtest_repeat=N with --gtest_shuffle moves on to other seeds, for a longer search.
+  const int first =
+      GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() * seeds : 0;
+  for (int seed = first; seed < first + seeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     Generator g(seed);
     body(g);

@@ -158,8 +158,8 @@ TEST(Arena, LiveBuffersNeverOverlapAndGrowthNeverShrinks) {
 }
 
 TEST(Arena, AChainNeedsTwoBuffers) {
-  std::vector<Lifetime> lives;
-  for (uint32_t i = 0; i < 20; ++i) lives.push_back({i, i, i + 1, 4096});
+  std::vector<Lifetime> lives(20);
+  for (uint32_t i = 0; i < lives.size(); ++i) lives[i] = {i, i, i + 1, 4096};
   Ints offsets(lives.size());
   EXPECT_EQ(Arena(lives).place(Ints(lives.size(), 4096), offsets), 2 * 4096);
 }

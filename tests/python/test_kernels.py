@@ -1,4 +1,4 @@
-"""Pooling, resampling, indexing, recurrent and integer operators, on what ONNX's tests leave out."""
+"""Pooling, resampling, indexing, recurrent and integer operators beyond ONNX's own tests."""
 
 import numpy as np
 import pytest
