@@ -15,6 +15,10 @@ namespace ingot {
 namespace importer {
 namespace {
 
+std::string tensor_type_name(DType dtype) {
+  return fmt::format("tensor({})", onnx_type_name(onnx_number(dtype)));
+}
+
 std::vector<Port> ports_of(const ValueDef& value) {
   const TypeDef& type = value.type;
   Port whole{.name = value.name,
@@ -62,10 +66,13 @@ class Inputs {
       if (!unbound.contains(input.name) && !bind(input)) unranked.push_back(input.name);
     }
     for (const std::string& name : unbound) bind_weight(name);
-    for (const auto& [name, shape] : options_->shapes) {
-      if (names.contains(name)) continue;
+    const auto require_input = [&](const std::string& name) {
+      if (names.contains(name)) return;
       throw InvalidArgument("the model has no input {:?}; its inputs are {}", name, fed_names());
-    }
+    };
+    for (const auto& [name, shape] : options_->shapes) require_input(name);
+    for (const auto& [name, value] : options_->values) require_input(name);
+    for (const std::string& name : options_->overridable) require_input(name);
     for (const auto& [name, range] : options_->dims) {
       if (dim_names_.contains(name)) continue;
       throw InvalidArgument("no input has a dim named {:?}; the names are [{}]", name,
@@ -104,11 +111,10 @@ class Inputs {
     const Tensor& tensor = graph_->initializers.at(name);
     Builder& b = scope_->builder();
     scope_->bind(name, tensor_item(b, b.input(tensor.type())));
-    module_->inputs.push_back(
-        {.name = name,
-         .dtype = tensor.dtype(),
-         .declared_type = fmt::format("tensor({})", onnx_type_name(onnx_number(tensor.dtype()))),
-         .binding = Port::Binding::Weight});
+    module_->inputs.push_back({.name = name,
+                               .dtype = tensor.dtype(),
+                               .declared_type = tensor_type_name(tensor.dtype()),
+                               .binding = Port::Binding::Weight});
   }
 
   // False if the input's rank is unknown.
@@ -243,16 +249,14 @@ Values export_output(ValueDef output, Item item, Region& region, std::vector<Por
   TypeDef& type = output.type;
   // An operator on halves may give some results in F32.
   if (is_half(item.dtype) && type.dtype == DType::F32) item.dtype = DType::F32;
-  if (type.dtype != item.dtype || type.is_sequence != item.is_sequence) {
-    type.is_optional = item.present.has_value();
-    type.is_sequence = item.is_sequence;
-    type.dtype = item.dtype;
-    type.text = fmt::format("tensor({})", onnx_type_name(onnx_number(item.dtype)));
-    if (type.is_sequence) type.text = fmt::format("seq({})", type.text);
-    if (type.is_optional) type.text = fmt::format("optional({})", type.text);
+  const bool is_plain = !type.is_sequence && !type.is_optional;
+  if (type.is_sequence != item.is_sequence || (!is_plain && type.dtype != item.dtype)) {
+    throw InvalidModel("output {:?} is declared as {}, but is a {} of {}", output.name, type.text,
+                       item.is_sequence ? "sequence" : "tensor", item.dtype);
   }
+  if (is_plain) type = {tensor_type_name(item.dtype), item.dtype, false, false, type.shape};
   append(ports, ports_of(output));
-  if (!type.is_sequence && !type.is_optional) {
+  if (is_plain) {
     return {b.cast(tensor_at(region, item, 0).values[0], item.dtype)};
   }
   Values values = packed(b, item).values;

@@ -169,7 +169,13 @@ std::optional<BrokenAssumption> Context::match(Runner& runner, const Model::Snap
 void Context::execute(Runner& runner, const Model::Snapshot& snapshot,
                       std::span<const TensorView> inputs, std::span<const TensorView> out,
                       std::vector<StepProfile>* profile) {
-  for (Target& target : targets_) target.given = nullptr;
+  for (size_t i = 0; i < targets_.size(); ++i) {
+    Target& target = targets_[i];
+    target.given = nullptr;
+    // A model that had to wait for its inputs knew only the declared dtypes, which are hints.
+    const DType dtype = runner.executable->module().outputs[i].dtype;
+    if (target.result != nullptr) target.result->tensor.dtype = dtype;
+  }
   for (const TensorView& tensor : out) {
     Target& target = targets_[target_index(tensor.name)];
     if (target.given != nullptr) throw InvalidArgument("output {:?} is given twice", tensor.name);

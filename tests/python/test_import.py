@@ -120,6 +120,18 @@ def test_inputs_of_any_rank_and_axes_from_an_input():
     check(model, *({"x": normal(*s), "axes": ints(axis)} for s, axis in cases), oracle=reference)
 
 
+@pytest.mark.parametrize("declared", ["y", "double[1] y"])
+def test_an_output_has_its_true_dtype(declared):
+    model = parse(f"g (int8[2, 3] x, int64[1] axes) => ({declared}) {{ y = ReduceMax(x, axes) }}")
+    x = np.arange(6, dtype=np.int8).reshape(2, 3)
+    assert_same(compiled(model).run({"x": x, "axes": ints(0)})["y"], x[1:])
+
+
+def test_an_output_that_is_a_sequence_must_say_so():
+    with pytest.raises(ingot.InvalidModel, match="is a sequence of float32"):
+        compiled(parse("g (float x) => (float y) { y = SequenceConstruct(x) }"))
+
+
 def test_one_message_lists_every_unsupported_operator():
     model = parse(
         """g (float[2] x, bool flag) => (y) {
@@ -200,7 +212,12 @@ def test_bytes_that_are_no_model(data):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"dims": {"M": 2}}, r'"M".*\[N\]'), ({"shapes": {"z": [1]}}, r'"z".*"x"')],
+    [
+        ({"dims": {"M": 2}}, r'"M".*\[N\]'),
+        ({"shapes": {"z": [1]}}, r'"z".*"x"'),
+        ({"values": {"z": [1]}}, '"z"'),
+        ({"overridable": ["z"]}, '"z"'),
+    ],
 )
 def test_an_option_names_what_the_model_lacks(options, message):
     with pytest.raises(ingot.InvalidArgument, match=message):

@@ -52,6 +52,14 @@ Values hard_sigmoid(OnnxNode& node) {
       x(Fn::HardSigmoid, x.number(node.real("alpha", 0.2F)), x.number(node.real("beta", 0.5F)))};
 }
 
+Values shrink(OnnxNode& node) {
+  const DType dtype = node.builder().dtype(node.input(0));
+  const Term x = operand(node).cast(is_float(dtype) ? dtype : DType::F64);
+  const Term shrunk = x - (x(Fn::Sign) * node.real("bias", 0));
+  return {
+      (x.number(node.real("lambd", 0.5F)) < x(Fn::Abs)).select(shrunk, x.number(0)).cast(dtype)};
+}
+
 Values softsign(OnnxNode& node) {
   const Term x = operand(node);
   return {x / (x(Fn::Abs) + 1.0)};
@@ -93,6 +101,7 @@ OperatorTable activation_operators() {
       {"PRelu", prelu},
       {"Relu", relu},
       {"Selu", selu},
+      {"Shrink", shrink},
       {"Softsign", softsign},
       {"Swish", swish},
       {"ThresholdedRelu", thresholded_relu},

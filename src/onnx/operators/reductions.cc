@@ -38,7 +38,9 @@ Term in_floats(Builder& b, Term x, const Ints& axes) {
 
 Values reduction(const OnnxNode& node, Reducer reducer) {
   Builder& b = node.builder();
-  Ints axes = resolve_axes(node.integers_or_input("axes", 1).value_or(Ints()), node.rank(0));
+  Ints axes = node.integers_or_input("axes", 1).value_or(Ints());
+  // PyTorch lets a scalar be reduced along an axis, and its exporter passes that on.
+  axes = node.rank(0) == 0 ? Ints() : resolve_axes(axes, node.rank(0));
   if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = identity_permutation(node.rank(0));
   const ValueId result = reducer(b, {b, node.input(0)}, axes);
   if (node.flag("keepdims", true)) return {result};
