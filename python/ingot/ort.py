@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
@@ -274,12 +275,16 @@ class InferenceSession:
         self.set_providers(providers)
         self._options = options = sess_options or SessionOptions()
         optimizes = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._model = load(
-            path_or_bytes, options.intra_op_num_threads, opt="all" if optimizes else "none"
+        open_model = partial(
+            load, path_or_bytes, options.intra_op_num_threads, opt="all" if optimizes else "none"
         )
+        self._model = open_model()
         self._inputs, self._outputs, self._frozen = map(_node_args, self._model._native.ports())
-        for arg in self._inputs + self._outputs:
-            arg.shape[:] = (options._dims.get(str(dim), dim) for dim in arg.shape)
+        named = {dim for arg in self._inputs for dim in arg.shape}
+        if dims := {name: size for name, size in options._dims.items() if name in named}:
+            self._model = open_model(dims=dims)
+            for arg in self._inputs + self._outputs:
+                arg.shape[:] = [dims.get(str(dim), dim) for dim in arg.shape]
         self._output_names = [output.name for output in self._outputs]
 
     def run(

@@ -156,8 +156,7 @@ nb::object to_array(const TensorView& tensor, const std::shared_ptr<AlignedBuffe
 }
 
 nb::str to_text(std::string_view text) {
-  return nb::borrow<nb::str>(
-      checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")));
+  return nb::borrow<nb::str>(checked(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace")));
 }
 
 }  // namespace ingot::python

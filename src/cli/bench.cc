@@ -131,9 +131,8 @@ void bench(const Request& request) {
   const double seconds = request.seconds / (request.profile ? 2 : 1);
   if (request.profile) print_profile(profile_of(run, seconds));
   std::vector<double> times;
-  for (double spent = 0; spent < seconds || times.size() < 3; spent += times.back()) {
-    times.push_back(seconds_of(run));
-  }
+  double spent = 0;
+  while (spent < seconds || times.size() < 3) spent += times.emplace_back(seconds_of(run));
   std::ranges::sort(times);
 
   const auto ms = [](double time) { return fmt::format("{:.4g} ms", time * 1e3); };

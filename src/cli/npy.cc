@@ -74,7 +74,7 @@ Ints dims_in(std::string_view text) {
   return dims;
 }
 
-void copy_column_major(const char* from, Tensor& to) {
+void copy_column_major(std::string_view from, Tensor& to) {
   const int64_t width = size_of(to.dtype());
   for (int64_t index = 0; index < to.size(); ++index) {
     int64_t rest = index;
@@ -83,7 +83,7 @@ void copy_column_major(const char* from, Tensor& to) {
       target = (target * dim) + (rest % dim);
       rest /= dim;
     }
-    std::memcpy(to.mutable_data() + (target * width), from + (index * width), width);
+    std::memcpy(to.mutable_data() + (target * width), &from[index * width], width);
   }
 }
 
@@ -98,7 +98,7 @@ Tensor read_array(Cursor& cursor) {
 
   Tensor tensor(dtype, dims);
   if (header.find("'fortran_order': True") != std::string_view::npos) {
-    copy_column_major(data.data(), tensor);
+    copy_column_major(data, tensor);
   } else {
     std::memcpy(tensor.mutable_data(), data.data(), data.size());
   }

@@ -2,27 +2,38 @@
 
 #include <algorithm>
 
+#include "engine/item_indices.h"
 #include "graph/ops/all.h"
 
 namespace ingot {
 namespace {
 
+template <class... T>
+bool is_one_of(const Op& op) {
+  return ((op.as<T>() != nullptr) || ...);
+}
+
 // A value either has no trace of the batch, or has one axis of size batch * n that holds each
 // item's n entries in turn. Its type tells which, and each primitive has to keep that true.
 class BatchProof {
  public:
-  BatchProof(const Graph& graph, Dim batch) : graph_(&graph), batch_(std::move(batch)) {}
+  BatchProof(const Graph& graph, Dim batch)
+      : graph_(&graph), batch_(std::move(batch)), indices_(graph, batch_) {}
 
-  bool holds() const {
+  bool holds() {
     const auto leads = [&](ValueId value) {
-      return axis_of(value) == 0 && graph_->type(value).dim(0) == batch_;
+      return axis_of(value) == 0 && graph_->type(value).dim(0) == batch_ &&
+             !indices_.depends_on_numbering(value);
     };
     const auto is_sliceable = [&](ValueId value) {
       return axis_of(value) == kNone || leads(value);
     };
+    const auto passes = [&](const Node& node) {
+      return indices_.follow(node) && keeps_apart(node);
+    };
     return std::ranges::all_of(graph_->inputs, is_sliceable) &&
-           std::ranges::all_of(graph_->outputs, leads) &&
-           std::ranges::all_of(graph_->nodes, [&](const Node& node) { return keeps_apart(node); });
+           std::ranges::all_of(graph_->nodes, passes) &&
+           std::ranges::all_of(graph_->outputs, leads);
   }
 
  private:
@@ -64,8 +75,8 @@ class BatchProof {
   bool keeps_apart(const Node& node) const {
     const Op& op = node.op;
     const auto scales = [&](const Condition& condition) { return holds_for_any_count(condition); };
-    if (op.varies() || op.as<ReadDims>() != nullptr || op.as<If>() != nullptr ||
-        op.as<Loop>() != nullptr || !std::ranges::all_of(node.conditions, scales)) {
+    if (op.varies() || is_one_of<ReadDims, If, Loop>(op) ||
+        !std::ranges::all_of(node.conditions, scales)) {
       return false;
     }
     const auto is_unbatched = [&](ValueId value) { return axis_of(value) == kNone; };
@@ -73,15 +84,20 @@ class BatchProof {
       return std::ranges::all_of(node.inputs, is_unbatched) && !is_in_fields(node);
     }
     const int64_t axis = axis_of(node.outputs[0]);
-    if (axis < 0 || node.outputs.size() != 1 || node.inputs.empty()) return false;
-    if (op.as<Reshape>() != nullptr || op.as<Slice>() != nullptr || op.as<Gather>() != nullptr) {
+    if (axis < 0) return false;
+    if (op.as<Iota>() != nullptr) return indices_.depends_on_numbering(node.outputs[0]);
+    if (is_one_of<Reshape, Slice, Gather>(op)) {
       return moves_items_whole(node, axis);
     }
-    if (op.as<Transpose>() != nullptr || op.as<Require>() != nullptr) return true;
+    if (is_one_of<Transpose, Require>(op)) return true;
     const auto is_aligned = [&](ValueId value) {
-      return is_unbatched(value) || axis_of(value) == axis;
+      return is_unbatched(value) ||
+             (axis_of(value) == axis &&
+              graph_->type(value).dim(axis) == graph_->type(node.outputs[0]).dim(axis));
     };
     if (!std::ranges::all_of(node.inputs, is_aligned)) return false;
+    if (op.as<FlatIndex>() != nullptr && indices_.depends_on_numbering(node.outputs[0]))
+      return true;
     return op.as<Expand>() != nullptr || (!is_in_fields(node) && computes_along(node, axis));
   }
 
@@ -90,6 +106,7 @@ class BatchProof {
     const Shape& to = graph_->type(node.outputs[0]).shape;
     const int64_t from_axis = axis_of(node.inputs[0]);
     if (const auto* gather = node.op.as<Gather>()) {
+      if (indices_.depends_on_numbering(node.inputs[1])) return true;
       return from_axis == kNone || (from_axis != gather->axis && axis_of(node.inputs[1]) == kNone);
     }
     if (from_axis < 0) return false;
@@ -107,14 +124,14 @@ class BatchProof {
   bool computes_along(const Node& node, int64_t axis) const {
     const Op& op = node.op;
     const int64_t last = graph_->type(node.outputs[0]).rank() - 1;
-    if (op.as<Map>() != nullptr || op.as<Reduce>() != nullptr) return true;
+    if (is_one_of<Map, BitCast, Reduce, ArgExtreme, FlatIndex>(op)) return true;
+    if (is_one_of<Softmax, Normalize, TopK>(op)) return axis != last;
+    if (is_one_of<Attention, Pool, Col2Im, Sample, IntegerMatMul>(op)) return axis == 0;
     if (const auto* concat = op.as<Concat>()) return axis != concat->axis;
-    if (op.as<Softmax>() != nullptr || op.as<Normalize>() != nullptr) return axis != last;
-    if (op.as<Attention>() != nullptr || op.as<Pool>() != nullptr || op.as<Col2Im>() != nullptr) {
-      return axis == 0;
-    }
+    if (const auto* cumulate = op.as<Cumulate>()) return axis != cumulate->axis;
+    if (const auto* pad = op.as<Pad>()) return pad->before[axis] == 0;
     if (const auto* resize = op.as<Resize>()) return std::ranges::count(resize->axes, axis) == 0;
-    if (op.as<Conv>() != nullptr || op.as<MatMul>() != nullptr) {
+    if (is_one_of<Conv, MatMul>(op)) {
       const bool has_own_weights = axis_of(node.inputs[1]) != kNone;
       if (op.as<Conv>() != nullptr) return axis == 0 && !has_own_weights;
       return has_own_weights ? axis < last - 1 && graph_->type(node.inputs[1]).rank() == last + 1
@@ -125,6 +142,7 @@ class BatchProof {
 
   const Graph* graph_;
   Dim batch_;
+  ItemIndices indices_;
 };
 
 }  // namespace

@@ -38,7 +38,7 @@ Bytes padded_part(Bytes whole, int64_t offset, int64_t size) {
 // Trusts nothing: the graph is built again, so every type rule runs on what the file says.
 class Reader {
  public:
-  Reader(const stored::Header& header, SharedBytes data, const std::string& path,
+  Reader(const stored::Header& header, const SharedBytes& data, const std::string& path,
          WeightCheck& weights)
       : header_(&header) {
     for (const stored::Symbol* symbol : *header.symbols()) {

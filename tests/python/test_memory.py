@@ -269,6 +269,25 @@ def test_a_budget_is_met_in_slices(tmp_path, least):
             assert_close(model.context(workspace).run({"x": x})["y"], mlp_answer(x))
 
 
+def between_products(middle, **options):
+    source = build(
+        f"g (float[batch, 4] x) => (y) {{ t = MatMul(x, w) {middle} y = MatMul(m, w) }}",
+        w=normal(4, 4),
+        zero=np.array([0]),
+        minus_one=np.array([-1]),
+        far_left=np.array([-(2**62)]),
+        columns=np.array([3, 0, 0, 1]),
+        **{name: np.array(n) for name, n in {"start": 0, "one": 1, "four": 4}.items()},
+    )
+    return ingot.compile(source, dims={"batch": (1, 100_000)}, threads=1, **options)
+
+
+ITEM_NUMBERS = (
+    "s = Shape(t) n = Gather(s, start) r = Range(start, n, one) i = Unsqueeze(r, minus_one)"
+)
+FLAT_INDICES = f"{ITEM_NUMBERS} flat = Reshape(t, minus_one) o = Mul(i, four) j = Add(o, columns)"
+
+
 @pytest.mark.parametrize(
     "mixing",
     [
@@ -279,16 +298,27 @@ def test_a_budget_is_met_in_slices(tmp_path, least):
         "u = Transpose(t) gram = MatMul(u, t) m = MatMul(t, gram)",
         "u = Transpose(t) s = Shape(t) m = Reshape(u, s)",
         "n = Shape<end = 1>(t) f = Cast<to = 1>(n) m = Mul(t, f)",
+        f"{ITEM_NUMBERS} f = Cast<to = 1>(i) m = Mul(t, f)",
+        f"{ITEM_NUMBERS} j = Add(i, minus_one) m = GatherND(t, j)",
+        f"{FLAT_INDICES} k = Add(j, minus_one) m = Gather(flat, k)",
     ],
 )
 def test_items_that_depend_on_each_other_are_never_sliced(mixing):
-    source = build(
-        f"g (float[batch, 4] x) => (y) {{ t = MatMul(x, w) {mixing} y = MatMul(m, w) }}",
-        w=normal(4, 4),
-        zero=np.array([0]),
-        minus_one=np.array([-1]),
-        far_left=np.array([-(2**62)]),
-    )
-    options = {"dims": {"batch": (1, 100_000)}, "threads": 1}
     with pytest.raises(ingot.InvalidArgument, match="no batch of independent items"):
-        ingot.compile(source, max_workspace="512KiB", **options)
+        between_products(mixing, max_workspace="64KiB")
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "m = LogSoftmax<axis = 1>(t)",
+        "m = CumSum(t, one)",
+        "u = Transpose(t) v = Tanh(u) m = Transpose(v)",
+        f"{ITEM_NUMBERS} m = GatherND(t, i)",
+        f"{FLAT_INDICES} m = Gather(flat, j)",
+    ],
+)
+def test_independent_items_give_the_same_answers_in_slices(middle):
+    inputs = {"x": normal(10_001, 4)}
+    whole = between_products(middle, opt="none").run(inputs)["y"]
+    assert_close(between_products(middle, max_workspace="64KiB").run(inputs)["y"], whole)

@@ -59,6 +59,16 @@ def test_initializers_are_defaults(ort):
     assert session.run(None, {"x": [1.0, 1.0], "gain": np.float32([4, 5])})[0].tolist() == [4, 5]
 
 
+def test_a_free_dimension_can_be_fixed(ort):
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 3)
+    options.add_free_dimension_override_by_name("absent", 1)
+    session = ort.InferenceSession(mlp(), options)
+    assert (session.get_inputs()[0].shape, session.get_outputs()[0].shape) == ([3, 24], [3, 20])
+    with pytest.raises(Exception, match="xpected"):
+        session.run(None, {"x": X[:2]})
+
+
 def test_ort_values(ort):
     session = ort.InferenceSession(mlp())
     value = ort.OrtValue.ortvalue_from_numpy(X)
