@@ -8,7 +8,7 @@
 namespace ingot {
 namespace {
 
-// With no budget. Beyond this, larger slices only fall out of the caches.
+// With no budget. Larger slices take more memory and were measured to be no faster.
 constexpr int64_t kDefaultLimit = int64_t{16} << 20;
 
 }  // namespace
