@@ -22,7 +22,7 @@ namespace {
 // A tile takes three quarters of the registers, or fewer if it needs room for sums of pairs or for
 // products that are not fused.
 constexpr int most_vectors(Pairing pairing) {
-  if (HWY_REGISTERS < 32) return 2;
+  if (HWY_REGISTERS < 32 || pairing == Pairing::FromMemory) return 2;
   return pairing == Pairing::None ? 4 : 3;
 }
 constexpr int most_rows(int vectors) {
