@@ -6,7 +6,7 @@
 #include "compiler/rules.h"
 #include "core/checked.h"
 #include "cpu/backend.h"
-#include "cpu/blocking.h"
+
 #include "cpu/encode.h"
 
 namespace ingot::rules {
@@ -28,8 +28,8 @@ struct Job {
   // An estimate, in cycles of a core. It must not depend on the number of threads, as the choice
   // decides how results round.
   double cycles(Choice choice) const {
-    constexpr double kBytesPerCycle = 8;      // at which a core reads weights from memory
-    constexpr double kTransformCycles = 0.2;  // for each element of a Winograd plane
+    constexpr double kBytesPerCycle = 7;  // at which a core reads weights from memory
+    constexpr double kTransformCost = 5;  // of an element of a Winograd plane, in multiply-adds
     const int64_t m = tile_size(choice.encoding);
     auto rows = static_cast<double>(plane_count(choice.encoding));
     for (size_t axis = 0; axis + 1 < result.size(); ++axis) {
@@ -37,15 +37,15 @@ struct Job {
     }
     const auto depth = static_cast<double>(m == 1 ? channels * taps : channels);
     const auto columns = static_cast<double>(round_up(result.back().value(), kPanelWidth));
-    const double steps = choice.balanced ? (0.7 * depth) + 8 : depth + 4;
-    double row_cycles = choice.balanced ? 16 + (depth * (m == 1 && taps > 1 ? 0.3 : 0.2)) : 0;
-    if (m != 1) row_cycles += (round_up(channels, kPanelWidth) + columns) * kTransformCycles;
+    const double steps = choice.balanced ? (0.68 * depth) + 5 : depth + 2;
+    double row_cost = choice.balanced ? 400 + (depth * (m == 1 && taps > 1 ? 8 : 5)) : 0;
+    if (m != 1) row_cost += (round_up(channels, kPanelWidth) + columns) * kTransformCost;
 
-    const double arithmetic = rows * steps * columns / cpu::kMacsPerCycle;
+    const double speed = cpu::multiply_adds_per_cycle();
+    const double arithmetic = rows * ((steps * columns) + row_cost) / speed;
     const double reading =
         plane_count(choice.encoding) * depth * columns * sizeof(float) / kBytesPerCycle;
-    return std::max(arithmetic, reading) + (0.1 * std::min(arithmetic, reading)) +
-           (rows * row_cycles);
+    return std::max(arithmetic, reading) + (0.1 * std::min(arithmetic, reading));
   }
 };
 

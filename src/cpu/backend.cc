@@ -25,6 +25,7 @@ class CpuBackend final : public Backend {
 struct InstructionSet {
   std::string_view name;
   int64_t target = 0;
+  int multiply_adds = 0;
   Pairing pairing = Pairing::None;
 };
 
@@ -40,12 +41,12 @@ Pairing best_pairing() {
 
 const std::vector<InstructionSet>& available() {
   static const std::vector<InstructionSet> kSets = [] {
-    std::vector<InstructionSet> sets{{"avx512", HWY_AVX3},
-                                     {"avx512-zen4", HWY_AVX3, Pairing::FromMemory},
-                                     {"avx512-zen5", HWY_AVX3, Pairing::FromRegisters},
-                                     {"avx2", HWY_AVX2},
-                                     {"neon", HWY_NEON_WITHOUT_AES},
-                                     {"baseline", HWY_ARCH_X86 ? HWY_SSE2 : HWY_EMU128}};
+    std::vector<InstructionSet> sets{{"avx512", HWY_AVX3, 32},
+                                     {"avx512-zen4", HWY_AVX3, 16, Pairing::FromMemory},
+                                     {"avx512-zen5", HWY_AVX3, 32, Pairing::FromRegisters},
+                                     {"avx2", HWY_AVX2, 16},
+                                     {"neon", HWY_NEON_WITHOUT_AES, 8},
+                                     {"baseline", HWY_ARCH_X86 ? HWY_SSE2 : HWY_EMU128, 4}};
     const int64_t supported = hwy::SupportedTargets() & HWY_TARGETS;
     std::erase_if(sets, [&](const InstructionSet& set) { return (set.target & supported) == 0; });
     const auto best = std::ranges::find(sets, best_pairing(), &InstructionSet::pairing);
@@ -82,6 +83,8 @@ std::vector<std::string> instruction_sets() {
 }
 
 std::string instruction_set() { return std::string(present().name); }
+
+int multiply_adds_per_cycle() { return present().multiply_adds; }
 
 Pairing pairing() { return present().pairing; }
 

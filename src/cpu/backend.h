@@ -23,4 +23,7 @@ void use_instruction_set(std::string_view name);
 enum class Pairing : uint8_t { None, FromMemory, FromRegisters };
 Pairing pairing();
 
+// The float32 multiply-adds in a cycle of the cores that usually have the instruction set.
+int multiply_adds_per_cycle();
+
 }  // namespace ingot::cpu

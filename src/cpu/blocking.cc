@@ -15,6 +15,23 @@ constexpr int64_t kPlainDepthBlock = 256;
 // Of balanced rows: an odd number of cache lines, so that they spread over the cache's sets.
 int64_t row_pitch(int64_t depth) { return (ceil_div(depth, kPanelWidth) | 1) * kPanelWidth; }
 
+// They stay in the second-level cache beside the rows that come next.
+int64_t most_balanced_rows(int64_t depth) {
+  constexpr int64_t kElements = 48 << 10;
+  return std::min(kElements / std::min(depth, BalancedLayout::kMostDepth) / 8 * 8, kMostBlockRows);
+}
+
+// For `rows` runs of `count` floats, during a product of that many columns and as many rows.
+Lookahead lookahead(const float* first, int64_t stride, int64_t rows, int64_t count,
+                    int64_t columns) {
+  constexpr int64_t kTileResults = 256;
+  constexpr int64_t kLine = 64;
+  const int64_t rows_a_tile = count == stride ? ceil_div(kTileResults, columns) : 1;
+  const int64_t step = std::min<int64_t>(rows_a_tile * 3 * sizeof(float), kLine);
+  return {reinterpret_cast<const char*>(first), ceil_div(rows, rows_a_tile),
+          rows_a_tile * stride * static_cast<int64_t>(sizeof(float)), step};
+}
+
 }  // namespace
 
 Grid::Grid(int64_t batches, int64_t rows, int64_t columns, double depth, int threads,
@@ -79,7 +96,7 @@ Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& depth
   if (storage == Storage::Plain)
     return kPlainDepthBlock * (kColumnBlock + (2 * kPanelWidth)) * sizeof(float);
   const int64_t pitch = row_pitch(BalancedLayout(depth.value(), 1).block_depth);
-  return (std::min(rows.bounds().hi, kMostBlockRows) * pitch * sizeof(float)) +
+  return (std::min(rows.bounds().hi, most_balanced_rows(depth.value())) * pitch * sizeof(float)) +
          (kMostBlockRows * sizeof(RowScale));
 }
 
@@ -89,6 +106,7 @@ void Multiplier::prepare(int64_t batches, int64_t rows, int64_t columns, int64_t
   constexpr int64_t kLeastBalancedColumns = 384;  // as each task balances its rows anew
   block_rows_ =
       std::min(columns * depth * groups <= kResidentWeights ? 48 : kMostBlockRows, most_rows);
+  if (storage_ == Storage::Balanced) block_rows_ = std::min(block_rows_, most_balanced_rows(depth));
   const double cost = (depth + (epilogue_.cycles() * kMacsPerCycle)) * groups;
   grid_ = Grid(batches, rows, columns, cost, threads, block_rows_,
                storage_ == Storage::Balanced ? kLeastBalancedColumns : kColumnBlock);
@@ -130,6 +148,12 @@ void Multiplier::run_balanced(const Product& left, const float* weights, Range r
 
     const bool ends = block + 1 == layout.blocks;
     p.accumulates = block != 0;
+    Lookahead next_a;
+    if (left.a_table == nullptr && (!ends || rows.end < result.dim(0))) {
+      const float* next = left.a + (ends ? p.rows * left.a_row_stride : first + count);
+      next_a = lookahead(next, left.a_row_stride, p.rows, count, columns.size());
+    }
+    p.next_a = &next_a;
     for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
       const bool is_last = columns.end - column <= kColumns + kPanelWidth;
       p.columns = is_last ? columns.end - column : kColumns;

@@ -75,7 +75,7 @@ HWY_INLINE V polynomial(V x, float first, Rest... rest) {
 inline constexpr float kRounder = 0x1.8p23F;
 inline constexpr float kLog2E = 1.44269504F;
 
-// x * 2^n, for `rounded` = n + kRounder and |n| < 250. Unless `kFullRange`, n is at most 127 and a
+// x * 2^n, for `rounded` = n + kRounder and |n| < 250. Unless `kFullRange`, n is at most 128 and a
 // result below 2^-126 may be zero.
 template <bool kFullRange, class D, class V>
 HWY_INLINE V times_power_of_two(D d, V x, V rounded) {
@@ -120,10 +120,18 @@ HWY_INLINE V exp(D d, V x) {
       rounded);
 }
 
-// gain / (1 + e^-x)
+// gain / (1 + e^-x). The power is 2^n times a ratio of cubics, so one division serves both.
 template <class D, class V>
 HWY_INLINE V gated(D d, V gain, V x) {
-  return hn::Div(gain, hn::Add(hn::Set(d, 1), exp(d, hn::Neg(x))));
+  x = at_most(at_least(x, hn::Set(d, HWY_TARGET <= HWY_AVX3 ? -100 : -88.7F)), hn::Set(d, 80));
+  const V rounded = hn::MulAdd(x, hn::Set(d, -kLog2E), hn::Set(d, kRounder));
+  const V r = hn::MulAdd(hn::Sub(rounded, hn::Set(d, kRounder)), hn::Set(d, 0.693147181F), x);
+  const V square = hn::Mul(r, r);
+  const V even = polynomial(square, 0.5F, 1.F / 20);
+  const V odd = hn::Mul(r, polynomial(square, 0.25F, 1.F / 240));
+  const V below = hn::Add(even, odd);
+  const V above = times_power_of_two<false>(d, hn::Sub(even, odd), rounded);
+  return hn::Div(hn::Mul(gain, below), hn::Add(below, above));
 }
 
 template <class D, class V>

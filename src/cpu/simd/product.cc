@@ -31,6 +31,8 @@ constexpr int most_rows(int vectors) {
 }
 constexpr int64_t steps_at_once(Pairing pairing) { return pairing == Pairing::None ? 1 : 3; }
 
+constexpr int64_t kLine = kPanelWidth * sizeof(float);
+
 // Columns that are as many as a tile's.
 struct Strip {
   int64_t column = 0;
@@ -103,6 +105,21 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
       for_each_sum([](int /*r*/, int /*v*/) HWY_ATTR { return hn::Zero(Floats()); });
     }
 
+    unrolled<kRows>([&](int r) {
+      for (int64_t n = strip.column; n < strip.column + (kVectors * kLanes); n += kPanelWidth) {
+        __builtin_prefetch(p.c + ((row + r) * p.c_row_stride) + n, 1);
+        if (p.finish.addend != nullptr)
+          __builtin_prefetch(p.finish.addend + ((row + r) * p.finish.addend_stride) + n);
+      }
+    });
+    const char* next_a = reinterpret_cast<const char*>(p.a);
+    int64_t next_a_step = 0;
+    if (kPairs && p.next_a != nullptr && p.next_a->runs > 0) {
+      --p.next_a->runs;
+      next_a = std::exchange(p.next_a->run, p.next_a->run + p.next_a->run_stride);
+      next_a_step = p.next_a->step;
+    }
+
     const float* b = strip.b;
     for (int64_t segment = 0; segment < (kPairs ? 1 : p.segments); ++segment) {
       const float* a[kRows];
@@ -119,7 +136,9 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
           unrolled<kSteps>(
               [&](int i) HWY_ATTR { weights[i][v] = load(b + place(v) + (i * kPanelWidth)); });
           if (v * kLanes % kPanelWidth == 0) __builtin_prefetch(ahead + (place(v) * 4), 0, 2);
+          if (kPairs) __builtin_prefetch(ahead + (place(v) * 4) + kLine, 0, 2);
         });
+        if (kPairs) __builtin_prefetch(next_a += next_a_step, 0, 2);
         unrolled<kRows>([&](int r) HWY_ATTR {
           if constexpr (kPairs) {
             add_triple<kPairing>(a[r] + k, weights, sums[r]);
@@ -156,11 +175,12 @@ void multiply_strip(const Product& p, Strip strip) {
   int64_t rows = most_rows(kVectors);
   while (tiles * (rows - 1) >= p.rows) --rows;
   const int64_t tall = p.rows - (tiles * (rows - 1));
-  constexpr uint32_t kLine = kPanelWidth * sizeof(float);
+
   if (strip.ahead == nullptr) {
     strip.ahead = reinterpret_cast<const char*>(strip.b);
   } else {
-    strip.ahead_step = std::min<int64_t>(ceil_div(kLine * steps_at_once(kPairing), tiles), kLine);
+    strip.ahead_step =
+        std::min<int64_t>(ceil_div(kLine * steps_at_once(kPairing), tiles), 2 * kLine);
   }
   kByRows[rows - 1](p, strip, 0, tall);
   if (tall != tiles) kByRows[rows - 2](p, strip, tall * rows, tiles - tall);
