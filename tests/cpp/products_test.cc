@@ -176,7 +176,7 @@ TEST(Conv, Depthwise) {
   });
 }
 
-// Whether the compiler picks Winograd's weights for a 3x3 convolution of these sizes.
+// The encoding that the compiler picks for a 3x3 convolution of these sizes.
 Encoding encoding_for(const Sliding& s, int64_t channels, int64_t filters) {
   Module module{.inputs = {{}}, .outputs = {{}}};
   Builder b(module.graph);
@@ -189,8 +189,8 @@ Encoding encoding_for(const Sliding& s, int64_t channels, int64_t filters) {
 
 TEST(Conv, Winograd) {
   std::array<int, 4> reached{};
-  for_each_seed(16, [&](Generator& g) {
-    const Sliding s = Sliding::square(g, g.pick({9, 32}), 3, 1);
+  for_each_seed(30, [&](Generator& g) {
+    const Sliding s = Sliding::square(g, g.pick({6, 10, 32}), 3, 1);
     const int64_t channels = 31 + g.size(40);
     const int64_t filters = 31 + g.size(40);
     ++reached.at(static_cast<size_t>(encoding_for(s, channels, filters)));
