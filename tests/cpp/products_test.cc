@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "compiler/optimize.h"
+#include "cpu/encode.h"
 #include "graph/ops/numeric.h"
 #include "harness.h"
 #include "windows.h"
@@ -37,9 +37,17 @@ Array multiplied(const Array& a, const Array& b, DType dtype) {
 }
 
 // Checks `op` on x and weights that may be constant, followed by some of what networks put there.
-void expect_product(Generator& g, const Op& op, const Array& x, const Array& w,
-                    const Array& product, double tolerance = 1e-5) {
-  const bool is_constant = g.integer(0, 4) > 0;
+// If it names an encoding, the weights get that one, whatever the compiler would have picked.
+template <class Product>
+void expect_product(Generator& g, Product op, const Array& x, const Array& w, const Array& product,
+                    double tolerance = 1e-5) {
+  Tensor stored = w.tensor();
+  if (op.encoding != Encoding::Plain) {
+    op.columns = w.dims.back();
+    stored = op.balanced ? cpu::encode_balanced(stored, op.encoding).value()
+                         : cpu::encode_weights(stored, 1, op.encoding);
+  }
+  const bool is_constant = g.integer(0, 4) > 0 || op.encoding != Encoding::Plain;
   const bool has_bias = g.coin();
   const bool has_residual = g.coin();
   const Fn activation = g.pick({Fn::Cast, Fn::Max, Fn::Max, Fn::Clip, Fn::Silu, Fn::Tanh});
@@ -47,7 +55,7 @@ void expect_product(Generator& g, const Op& op, const Array& x, const Array& w,
   const Array residual = g.array(product.dims);
   const auto build = [&](Builder& b, const Values& in) {
     const auto number = [&](double value) { return b.scalar(DType::F32, value); };
-    ValueId y = b.add(op, {in[0], is_constant ? b.constant(w.tensor()) : in[2]});
+    ValueId y = b.add(op, {in[0], is_constant ? b.constant(stored) : in[2]});
     if (has_bias) y = b.map(Fn::Add, {y, b.constant(bias.tensor())});
     if (has_residual) y = b.map(Fn::Add, {in[1], y});
     switch (activation) {
@@ -80,6 +88,16 @@ TEST(MatMul, ByOneMatrix) {
     const Array x = g.array({g.integer(1, 2), rows, depth});
     const Array w = weights(g, {depth, g.size(most + 50)}, depth);
     expect_product(g, MatMul{}, x, w, multiplied(x, w, DType::F32));
+  });
+}
+
+TEST(MatMul, BalancedWeights) {
+  for_each_seed(15, [](Generator& g) {
+    const int64_t depth = 15 + g.size(g.pick({100, 1700}));
+    const Array x = g.array({g.size(40), depth});
+    const Array w = weights(g, {depth, 15 + g.size(70)}, depth);
+    const MatMul op{.encoding = Encoding::Panels, .balanced = true};
+    expect_product(g, op, x, w, multiplied(x, w, DType::F32));
   });
 }
 
@@ -119,7 +137,8 @@ TEST(IntegerMatMul, IsExact) {
 }
 
 void expect_convolution(Generator& g, const Sliding& s, int64_t groups, int64_t group_channels,
-                        int64_t group_filters, double tolerance = 1e-5) {
+                        int64_t group_filters, Encoding encoding = Encoding::Plain,
+                        bool balanced = false) {
   const int64_t batch = g.pick({1, 1, 2});
   const int64_t channels = groups * group_channels;
   const int64_t filters = groups * group_filters;
@@ -140,7 +159,8 @@ void expect_convolution(Generator& g, const Sliding& s, int64_t groups, int64_t 
       }
     });
   });
-  expect_product(g, Conv{s.window, groups}, x, w, y, tolerance);
+  const Conv op{.window = s.window, .groups = groups, .encoding = encoding, .balanced = balanced};
+  expect_product(g, op, x, w, y, op.suits_winograd() ? 5e-5 : 1e-5);
 }
 
 TEST(Conv, AnyWindow) {
@@ -176,28 +196,24 @@ TEST(Conv, Depthwise) {
   });
 }
 
-// The encoding that the compiler picks for a 3x3 convolution of these sizes.
-Encoding encoding_for(const Sliding& s, int64_t channels, int64_t filters) {
-  Module module{.inputs = {{}}, .outputs = {{}}};
-  Builder b(module.graph);
-  const ValueId x = b.input({DType::F32, to_shape(s.input(1, channels))});
-  b.output(
-      b.add(Conv{s.window}, {x, b.constant(Tensor::zeros(DType::F32, {3, 3, channels, filters}))}));
-  optimize(module);
-  return module.graph.made_by<Conv>(module.graph.outputs[0])->encoding;
+TEST(Conv, EveryEncodingOfThreeByThree) {
+  for (const Encoding encoding : {Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4}) {
+    for (const bool balanced : {false, true}) {
+      for_each_seed(8, [&](Generator& g) {
+        const Sliding s = Sliding::square(g, g.pick({6, 24}), 3, 1);
+        const int64_t channels = 15 + g.size(40);
+        expect_convolution(g, s, 1, channels, 15 + g.size(60), encoding, balanced);
+      });
+    }
+  }
 }
 
-TEST(Conv, Winograd) {
-  std::array<int, 4> reached{};
-  for_each_seed(30, [&](Generator& g) {
-    const Sliding s = Sliding::square(g, g.pick({6, 10, 32}), 3, 1);
-    const int64_t channels = 31 + g.size(40);
-    const int64_t filters = 31 + g.size(40);
-    ++reached.at(static_cast<size_t>(encoding_for(s, channels, filters)));
-    expect_convolution(g, s, 1, channels, filters, 5e-5);
+TEST(Conv, BalancedWeightsOfAnyWindow) {
+  for_each_seed(15, [](Generator& g) {
+    const Sliding s = Sliding::any(g, g.integer(1, 2));
+    const int64_t channels = 15 + g.size(40);
+    expect_convolution(g, s, 1, channels, 15 + g.size(60), Encoding::Panels, true);
   });
-  EXPECT_GT(reached[static_cast<size_t>(Encoding::Winograd2)], 0);
-  EXPECT_GT(reached[static_cast<size_t>(Encoding::Winograd4)], 0);
 }
 
 // The inputs are the queries, the keys, the values and the mask.
