@@ -7,6 +7,7 @@ namespace {
 
 // One axis: the positions of the result that copy the input, and the input's first of those.
 struct PaddedAxis {
+  PaddedAxis() = default;
   PaddedAxis(int64_t before, int64_t extent, int64_t size)
       : first(std::max<int64_t>(-before, 0)),
         copied{std::clamp<int64_t>(before, 0, size),
@@ -25,7 +26,7 @@ struct PaddedAxis {
     return first + (phase < count ? phase : period - phase);
   }
 
-  int64_t first;
+  int64_t first = 0;
   Range copied;
 };
 
@@ -37,8 +38,9 @@ void pad(Pad::Mode mode, const Call& call, Range items) {
   const T value = mode == Pad::Mode::Constant ? *call.in[1].as<T>() : T{};
   const int64_t last = x.rank() - 2;
   const int64_t block = x.dim(-1);
-  const auto axis_at = [&](int64_t a) { return PaddedAxis(call.values[a], x.dim(a), y.dim(a)); };
-  const PaddedAxis along = axis_at(last);
+  std::array<PaddedAxis, kMaxRank> axes;
+  for (int64_t a = 0; a <= last; ++a) axes[a] = PaddedAxis(call.values[a], x.dim(a), y.dim(a));
+  const PaddedAxis along = axes[last];
   Odometer position(items.begin / y.dim(last), y.dims.first(last));
   for_each_row(items, y.dim(last), [&](int64_t row, Range columns) {
     T* to = y.as<T>() + (row * y.dim(last) * block);
@@ -48,7 +50,7 @@ void pad(Pad::Mode mode, const Call& call, Range items) {
     const T* from = x.as<T>();
     bool is_inside = true;
     for (int64_t a = 0; a < last && is_inside; ++a) {
-      const int64_t source = axis_at(a).source(mode, position[a]);
+      const int64_t source = axes[a].source(mode, position[a]);
       is_inside = source >= 0;
       if (is_inside) from += source * x.stride(a);
     }

@@ -180,6 +180,12 @@ def test_gather_and_scatter_nd():
     check_node("ScatterND", [x, whole(-3, 3, 9, 2), normal(9, 5, 6)], reduction="add")
 
 
+@each("time", [0, 1])
+def test_reverse_sequence(time):
+    x = np.moveaxis(normal(5, 3, 4), 0, time).copy()
+    check_node("ReverseSequence", [x, ints(5, 1, 3)], time_axis=time, batch_axis=1 - time)
+
+
 @each(
     ("operator", "others"),
     [

@@ -87,6 +87,12 @@ HWY_INLINE void reduce_tile(const float* x, const Taps& taps, int64_t width, int
 template <Kind kKind>
 HWY_INLINE void reduce_singles(const float* x, const Taps& taps, const Strip& strip,
                                int64_t divisor, float* y) {
+  if (strip.count == 1) {
+    float total = identity<kKind, float>();
+    taps.for_each([&](int64_t tap) HWY_ATTR { total = combine<kKind>(total, x[tap]); });
+    *y = divisor == 1 ? total : total / static_cast<float>(divisor);
+    return;
+  }
   const auto for_each_result = [&](const auto& update) HWY_ATTR {
     for (int64_t i = 0; i < strip.count; ++i) update(y[i * strip.y_step], i * strip.x_step);
   };
@@ -106,7 +112,7 @@ void reduce_across(const float* x, const Taps& shared_taps, const Strip& shared_
   if (strip.x_step == strip.width && strip.y_step == strip.width) {
     strip.width *= std::exchange(strip.count, 1);
   }
-  if (strip.width == 1 && strip.count > 1) return reduce_singles<kKind>(x, taps, strip, divisor, y);
+  if (strip.width == 1) return reduce_singles<kKind>(x, taps, strip, divisor, y);
   for (int64_t i = 0; i < strip.count; ++i, x += strip.x_step, y += strip.y_step) {
     int64_t c = 0;
     for (; c + (4 * kLanes) <= strip.width; c += 4 * kLanes) {

@@ -93,14 +93,15 @@ Values reverse_sequence(OnnxNode& node) {
   const int64_t time = node.axis("time_axis", 2, 0);
   const int64_t batch = node.axis("batch_axis", 2, 1);
   if (time == batch) throw InvalidModel("time_axis and batch_axis are both {}", time);
-  const Term steps = positions(b, shape[time], time, 3);
-  const Term lengths(b, b.move_axis(b.reshape(node.input(1), {shape[batch], 1, 1}), 0, batch));
-  const ValueId sources = (steps < lengths).select(lengths - 1 - steps, steps);
-  const ValueId items = b.expand(positions(b, shape[batch], batch, 3), b.shape(sources));
-  const ValueId rows =
-      b.add(FlatIndex{head(shape, 2)},
-            {b.add(Concat{2}, time == 0 ? Values{sources, items} : Values{items, sources})});
-  return {b.add(Gather{}, {merge_axes(b, x, 0, 2), rows})};
+  const Term steps = positions(b, shape[time], time, 2);
+  // As an index into one more than the steps, a length that is too long fails the run.
+  const ValueId given = Term(b, b.reshape(node.input(1), {shape[batch], 1, 1}))(Fn::Max, 0.0);
+  const Term lengths(b, b.move_axis(b.add(FlatIndex{{shape[time] + 1}}, {given}), 0, batch));
+  const Term sources = (steps < lengths).select(lengths - 1 - steps, steps);
+  const Shape strides{shape[1], 1};
+  const Term rows = (sources * size_term(b, strides[time])) +
+                    (positions(b, shape[batch], batch, 2) * size_term(b, strides[batch]));
+  return {gather(b, merge_axes(b, x, 0, 2), rows)};
 }
 
 Values bit_cast(OnnxNode& node) {
