@@ -22,7 +22,8 @@ each missing operator with a node's name.
 - **Strings, complex numbers and maps** are refused.
 - **Quantised weights** of DequantizeLinear and MatMulNBits are expanded to float32 when compiling.
 - **A sequence** whose length is known when compiling costs nothing. Any other is one buffer, which
-  each insertion copies, and SequenceAt needs its tensors to have one known rank.
+  each insertion copies, except in a loop that only appends tensors of one shape. SequenceAt needs
+  the tensors of such a sequence to have one known rank.
 - **Axes, steps and scales given as inputs** must be constant, or follow from small inputs of the
   model, which is then compiled for their values.
 - **A rank that depends on a condition** makes a copy of the graph for each side, for up to 8 such

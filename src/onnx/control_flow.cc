@@ -60,13 +60,6 @@ void conform(Region& first, Item& a, Region& second, Item& b) {
   }
 }
 
-// Whether the dim means anything outside a subgraph whose own symbols start at `first_inner`.
-bool is_outer(const Dim& dim, size_t first_inner) {
-  bool outer = true;
-  dim.for_each_symbol([&](const Symbol& symbol) { outer = outer && symbol.id < first_inner; });
-  return outer;
-}
-
 Dim new_size(SymbolTable& symbols, int64_t typical) {
   return symbols.add(fmt::format("size{}", symbols.size()), kAnySize, typical);
 }
@@ -215,6 +208,12 @@ Items close_loop(Region& outer, ValueId trips, ValueId go_on, const Items& carri
 }
 
 }  // namespace
+
+bool is_outer(const Dim& dim, size_t first_inner) {
+  bool outer = true;
+  dim.for_each_symbol([&](const Symbol& symbol) { outer = outer && symbol.id < first_inner; });
+  return outer;
+}
 
 void require_side(Region& region, ValueId condition, bool side, std::string_view why) {
   region.require({Condition::Relation::Equal, region.sizes(condition, {0, 1})[0], side ? 1 : 0,

@@ -18,6 +18,9 @@ using RankArbiter = std::function<bool(const std::array<Ints, 2>& ranks)>;
 // take it.
 Items choose(Scope& scope, ValueId condition, const Branch& branch, const RankArbiter& arbiter);
 
+// Whether the dim means anything outside a subgraph whose own symbols start at `first_inner`.
+bool is_outer(const Dim& dim, size_t first_inner);
+
 // Fails every run in which the condition is not `side`.
 void require_side(Region& region, ValueId condition, bool side, std::string_view why);
 

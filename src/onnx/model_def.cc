@@ -12,16 +12,11 @@ void collect_reads(const NodeDef& node, std::vector<std::string_view>& names) {
   for (const AttributeDef& attribute : node.attributes) {
     const GraphDef* graph = attribute.graph();
     if (graph == nullptr) continue;
-    std::vector<std::string_view> inner;
     std::set<std::string_view> own;
     for (const ValueDef& input : graph->inputs) own.insert(input.name);
     for (const auto& [name, tensor] : graph->initializers) own.insert(name);
-    for (const ValueDef& output : graph->outputs) inner.push_back(output.name);
-    for (const NodeDef& step : graph->nodes) {
-      own.insert(step.outputs.begin(), step.outputs.end());
-      collect_reads(step, inner);
-    }
-    std::ranges::copy_if(inner, std::back_inserter(names),
+    for (const NodeDef& step : graph->nodes) own.insert(step.outputs.begin(), step.outputs.end());
+    std::ranges::copy_if(names_read(*graph), std::back_inserter(names),
                          [&](std::string_view name) { return !own.contains(name); });
   }
 }
@@ -37,6 +32,13 @@ const AttributeDef* find_attribute(const std::vector<AttributeDef>& attributes,
                                    std::string_view name) {
   const auto found = std::ranges::find(attributes, name, &AttributeDef::name);
   return found != attributes.end() ? &*found : nullptr;
+}
+
+std::vector<std::string_view> names_read(const GraphDef& graph) {
+  std::vector<std::string_view> names;
+  for (const ValueDef& output : graph.outputs) names.push_back(output.name);
+  for (const NodeDef& node : graph.nodes) collect_reads(node, names);
+  return names;
 }
 
 std::vector<NodeDef> in_running_order(std::vector<NodeDef> nodes) {

@@ -87,6 +87,9 @@ std::string qualified_name(const std::string& domain, const std::string& name,
 const AttributeDef* find_attribute(const std::vector<AttributeDef>& attributes,
                                    std::string_view name);
 
+// The names that the graph's nodes and outputs read, once for each reading, subgraphs included.
+std::vector<std::string_view> names_read(const GraphDef& graph);
+
 // Each node after those that make its inputs. ONNX demands that order, but tools that edit graphs
 // often break it.
 std::vector<NodeDef> in_running_order(std::vector<NodeDef> nodes);

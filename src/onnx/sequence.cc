@@ -58,6 +58,16 @@ Item packed(Builder& b, const Item& item) {
   return result;
 }
 
+Item unstacked(Builder& b, ValueId stack) {
+  const Shape& shape = b.shape(stack);
+  const int64_t rank = b.rank(stack) - 1;
+  const ValueId shapes =
+      b.expand(b.dims({shape.begin() + 1, shape.end()}, {rank}), {shape[0], rank});
+  return {b.dtype(stack),     {merge_axes(b, stack, 0, rank + 1), shapes},
+          Item::Form::Packed, true,
+          std::nullopt,       rank};
+}
+
 Dim length_of(const Builder& b, const Item& sequence) {
   if (sequence.form == Item::Form::Packed) return b.shape(sequence.values[1])[0];
   return sequence.values.size();
@@ -81,18 +91,19 @@ Item tensor_at(Region& region, const Item& sequence, const Dim& position) {
 }
 
 Item spliced(Region& region, const Item& sequence, const Dim& position, int64_t erased,
-             const Values& inserted) {
+             const Item& inserted) {
   Builder& b = region.builder();
   require_position(region, sequence, position, erased);
-  if (sequence.form == Item::Form::List && position.is_constant()) {
+  if (sequence.form == Item::Form::List && inserted.form == sequence.form &&
+      position.is_constant()) {
     Item result = sequence;
     const auto first = result.values.begin() + position.value();
-    result.values.insert(result.values.erase(first, first + erased), inserted.begin(),
-                         inserted.end());
+    result.values.insert(result.values.erase(first, first + erased), inserted.values.begin(),
+                         inserted.values.end());
     return result;
   }
   Item all = packed(b, sequence);
-  const Item added = packed(b, {sequence.dtype, inserted, Item::Form::List});
+  const Item added = packed(b, inserted);
   const auto splice = [&](ValueId whole, const Dim& from, const Dim& to, ValueId middle) {
     const ValueId tail = b.slice(whole, 0, to, b.shape(whole)[0] - to);
     return concat(b, {b.slice(whole, 0, 0, from), middle, tail}, 0);

@@ -12,11 +12,14 @@ int64_t common_rank(int64_t a, int64_t b);
 // The same item in the packed form.
 Item packed(Builder& b, const Item& item);
 
+// The slices of a tensor along its first axis.
+Item unstacked(Builder& b, ValueId stack);
+
 Dim length_of(const Builder& b, const Item& sequence);
 // Positions count from the front. One out of range fails the import or the run.
 Item tensor_at(Region& region, const Item& sequence, const Dim& position);
-// The sequence with `inserted` in place of the `erased` tensors from `position` on.
+// The sequence with the tensors of `inserted` in place of the `erased` tensors from `position` on.
 Item spliced(Region& region, const Item& sequence, const Dim& position, int64_t erased,
-             const Values& inserted);
+             const Item& inserted);
 
 }  // namespace ingot::importer

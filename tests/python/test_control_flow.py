@@ -155,6 +155,38 @@ def test_a_loop_collects_a_sequence(joining):
     check(model, *({"x": normal(n, 2), "trips": np.array(n)} for n in (1, 3)))
 
 
+@pytest.mark.parametrize("item", ["Neg(x)", "Slice(x, first, stop)"])
+@pytest.mark.parametrize("count", ["Identity(i)", "SequenceLength(some)"])
+def test_a_loop_appends_to_a_given_sequence(item, count):
+    model = parse(
+        f"""g (seq(float[M]) given, float[N] x, int64 trips) => (seq(float) all, counts) {{
+            all, counts = Loop <body = body (int64 i, bool go, seq(float) some)
+                                            => (bool on, seq(float) more, int64 n) {{
+                on = Identity(go)
+                n = {count}
+                stop = Unsqueeze(i, first)
+                item = {item}
+                more = SequenceInsert(some, item)
+            }}> (trips, , given)
+        }}""",
+        **AXES,
+    )
+    check(model, *({"given": [normal(2)], "x": normal(4), "trips": np.array(n)} for n in (0, 3)))
+
+
+def test_appending_copies_each_tensor_once():
+    model = parse(
+        """g (float[2] x, int64 trips) => (seq(float) all) {
+            none = SequenceEmpty()
+            all = Loop <body = body (int64 i, bool go, seq(float) some) => (bool on, seq(float) more) {
+                on = Identity(go)
+                more = SequenceInsert(some, x)
+            }> (trips, , none)
+        }"""
+    )
+    assert "Concat" not in compiled(model).graph()
+
+
 def test_a_position_outside_a_sequence():
     text = "g (seq(float[N]) items, int64 at) => (y) { y = SequenceAt(items, at) }"
     with pytest.raises(ingot.Error, match=r"outside|leaves"):

@@ -1,7 +1,11 @@
 // If, Loop and Scan.
+#include <algorithm>
+
 #include "onnx/control_flow.h"
+#include "onnx/operators/arrange.h"
 #include "onnx/operators/compose.h"
 #include "onnx/operators/families.h"
+#include "onnx/sequence.h"
 #include "onnx/translate.h"
 
 namespace ingot::importer {
@@ -42,33 +46,79 @@ Items run_body(const GraphDef& body, Scope& scope, const Items& inputs, size_t l
 
 ValueId always(Builder& b) { return b.scalar(DType::Bool, 1); }
 
-Items loop(OnnxNode& node) {
-  const GraphDef& graph = node.graph("body");
-  Items initial;
-  for (int64_t i = 2; i < node.input_count(); ++i) initial.push_back(node.item(i));
-  const int64_t count = std::ssize(initial);
-  const auto body = [&](Scope& scope, ValueId iteration, Items inputs) {
-    Builder& b = scope.builder();
-    // Some exporters declare these two scalars as vectors, and use them so.
-    for (const auto& [index, scalar] : {std::pair(0U, iteration), std::pair(1U, always(b))}) {
-      const auto declared =
-          index < graph.inputs.size() ? graph.inputs[index].type.shape : std::nullopt;
-      const ValueId value = declared && declared->size() == 1 ? b.reshape(scalar, {1}) : scalar;
-      inputs.insert(inputs.begin() + index, tensor_item(b, value));
+// Gives the condition, the carried items and the scanned ones.
+Items run_loop_body(const GraphDef& body, Scope& scope, ValueId iteration, Items inputs) {
+  Builder& b = scope.builder();
+  // Some exporters declare these two scalars as vectors, and use them so.
+  for (const auto& [index, scalar] : {std::pair(0U, iteration), std::pair(1U, always(b))}) {
+    const auto declared = index < body.inputs.size() ? body.inputs[index].type.shape : std::nullopt;
+    const ValueId value = declared && declared->size() == 1 ? b.reshape(scalar, {1}) : scalar;
+    inputs.insert(inputs.begin() + index, tensor_item(b, value));
+  }
+  return run_body(body, scope, inputs, inputs.size() - 1);
+}
+
+// The positions of the carried sequences that the body reads only to append one tensor.
+Ints appended_sequences(const GraphDef& body, const Items& carried) {
+  const std::vector<std::string_view> reads = names_read(body);
+  Ints positions;
+  for (size_t i = 0; i < carried.size(); ++i) {
+    if (!carried[i].is_sequence || i + 2 >= body.inputs.size() || i + 1 >= body.outputs.size())
+      continue;
+    const std::string& before = body.inputs[i + 2].name;
+    const std::string& after = body.outputs[i + 1].name;
+    const auto appends = [&](const NodeDef& node) {
+      return qualified_name(node.domain, node.op_type) == "SequenceInsert" &&
+             node.inputs.size() == 2 && node.inputs[0] == before &&
+             node.outputs == std::vector{after};
+    };
+    if (std::ranges::count(reads, before) == 1 && std::ranges::count(reads, after) == 1 &&
+        std::ranges::any_of(body.nodes, appends)) {
+      positions.push_back(static_cast<int64_t>(i));
     }
-    const Items outputs = run_body(graph, scope, inputs, count + 1);
-    const auto scanned = outputs.begin() + 1 + count;
-    return Iteration{
-        tensor_of(outputs[0]), {outputs.begin() + 1, scanned}, {scanned, outputs.end()}};
+  }
+  return positions;
+}
+
+// Carrying a sequence copies it in each iteration. So the tensors that join the `appended` ones are
+// stacked instead, and join after the loop. That fails if their shapes may differ.
+std::optional<Items> try_loop(const OnnxNode& node, const Items& initial, const Ints& appended) {
+  Region& region = node.scope().region();
+  const size_t first_inner = node.symbols().size();
+  Items carried = initial;
+  for (const int64_t i : appended) carried[i] = {initial[i].dtype, {}, Item::Form::List, true};
+  bool can_stack = true;
+  const auto body = [&](Scope& scope, ValueId iteration, const Items& inputs) {
+    const Items outputs = run_loop_body(node.graph("body"), scope, iteration, inputs);
+    const auto scanned = outputs.begin() + 1 + std::ssize(inputs);
+    Iteration next{tensor_of(outputs[0]), {outputs.begin() + 1, scanned}, {scanned, outputs.end()}};
+    for (const int64_t i : appended) {
+      const Item added = tensor_at(scope.region(), std::exchange(next.carried[i], carried[i]), 0);
+      for (const Dim& dim : scope.builder().shape(added.values[0])) {
+        can_stack = can_stack && is_outer(dim, first_inner);
+      }
+      next.scanned.push_back(added);
+    }
+    return next;
   };
   Builder& b = node.builder();
   const ValueId trips = node.has_input(0) ? node.input(0) : ValueId(size_term(b, kUnbounded));
-  return repeat(node.scope(), trips, node.has_input(1) ? node.input(1) : always(b), initial, body);
+  Items results =
+      repeat(node.scope(), trips, node.has_input(1) ? node.input(1) : always(b), carried, body);
+  if (!can_stack) return std::nullopt;
+  for (auto i = appended.rbegin(); i != appended.rend(); ++i) {
+    const Item added = unstacked(b, results.back().values[0]);
+    results.pop_back();
+    results[*i] = spliced(region, initial[*i], length_of(b, initial[*i]), 0, added);
+  }
+  return results;
 }
 
-ValueId reversed(Builder& b, ValueId x) {
-  const Dim length = b.shape(x)[0];
-  return b.slice(x, 0, length - 1, length, -1);
+Items loop(OnnxNode& node) {
+  Items initial;
+  for (int64_t i = 2; i < node.input_count(); ++i) initial.push_back(node.item(i));
+  const auto results = try_loop(node, initial, appended_sequences(node.graph("body"), initial));
+  return results ? *results : *try_loop(node, initial, {});
 }
 
 // Calls `step` with the state and one slice along the first axis of each of `scanned`.
@@ -112,14 +162,14 @@ Items scan_items(const OnnxNode& node, Scope& scope, const Items& inputs) {
     x = b.move_axis(x, resolve_axis(setting("scan_input_axes", i), b.rank(x)), 0);
     const bool reverses =
         setting(node.opset() < 9 ? "directions" : "scan_input_directions", i) != 0;
-    scanned[i].values = {reverses ? reversed(b, x) : x};
+    scanned[i].values = {reverses ? reversed(b, x, 0) : x};
   }
   Items results = scan_first_axes(scope, state, scanned, [&](Scope& inner, const Items& items) {
     return run_body(node.graph("body"), inner, items, state.size());
   });
   for (size_t i = 0; i + state.size() < results.size(); ++i) {
     ValueId& y = results[i + state.size()].values[0];
-    if (setting("scan_output_directions", i) != 0) y = reversed(b, y);
+    if (setting("scan_output_directions", i) != 0) y = reversed(b, y, 0);
     y = b.move_axis(y, 0, resolve_axis(setting("scan_output_axes", i), b.rank(y)));
   }
   return results;

@@ -49,11 +49,13 @@ Items at(OnnxNode& node) {
 
 Items insert(OnnxNode& node) {
   const Dim position = position_input(node, 2, 0);
-  return {spliced(node.scope().region(), node.item(0), position, 0, {member(node, 1)})};
+  return {spliced(node.scope().region(), node.item(0), position, 0,
+                  list_of(node.dtype(0), {member(node, 1)}))};
 }
 
 Items erase(OnnxNode& node) {
-  return {spliced(node.scope().region(), node.item(0), position_input(node, 1, -1), 1, {})};
+  return {spliced(node.scope().region(), node.item(0), position_input(node, 1, -1), 1,
+                  list_of(node.dtype(0), {}))};
 }
 
 // Pieces of `chunk` along the axis, of which the last may be smaller, however many there are.
