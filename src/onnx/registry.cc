@@ -6,6 +6,7 @@
 #include <map>
 
 #include "onnx/proto.h"
+#include "onnx/scope.h"
 
 namespace ingot::importer {
 namespace {
@@ -61,6 +62,21 @@ const Operator* find_operator(const NodeDef& node) {
 const FunctionDef* find_function(const ModelDef& model, const NodeDef& node) {
   const auto found = model.functions.find(qualified_name(node.domain, node.op_type, node.overload));
   return found != model.functions.end() ? &found->second : nullptr;
+}
+
+Values import_as(const OnnxNode& node, std::string_view op_type,
+                 const std::vector<std::optional<ValueId>>& inputs, std::string_view domain) {
+  Scope scope(node.scope(), node.scope().region());
+  NodeDef def = node.def();
+  def.domain = domain;
+  def.op_type = op_type;
+  def.inputs.clear();
+  for (const std::optional<ValueId>& input : inputs) {
+    def.inputs.push_back(input ? std::to_string(def.inputs.size()) : "");
+    if (input) scope.bind(def.inputs.back(), tensor_item(node.builder(), *input));
+  }
+  OnnxNode other(def, scope);
+  return operators().at({domain, op_type})->import(other);
 }
 
 std::string describe(const NodeDef& node) {

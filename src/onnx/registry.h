@@ -1,7 +1,9 @@
 // Which operators the importer knows.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "onnx/model_def.h"
 #include "onnx/operators/families.h"
@@ -12,6 +14,10 @@ namespace ingot::importer {
 const Operator* find_operator(const NodeDef& node);
 // Null unless the node calls one of the model's own functions.
 const FunctionDef* find_function(const ModelDef& model, const NodeDef& node);
+
+// Imports another operator in the node's place, with the node's attributes and these inputs.
+Values import_as(const OnnxNode& node, std::string_view op_type,
+                 const std::vector<std::optional<ValueId>>& inputs, std::string_view domain = {});
 
 // Such as: node "head/proj" (MatMul)
 std::string describe(const NodeDef& node);

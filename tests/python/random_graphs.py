@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 OPSET = 21
 FEEDS = 3
 LARGEST_VALUE = 50
-MOST_ELEMENTS = 40_000
+MOST_ELEMENTS = 120_000
 
 
 class Unfit(Exception):
@@ -82,7 +82,7 @@ class RandomGraph:
             ["N", channels, "W"],
             ["H", channels],
         )
-        most = {"N": 3, "H": 13, "W": 13}
+        most = {"N": 3, "H": self.pick(13, 13, 40), "W": self.pick(13, 13, 30)}
         fixed = {name: int(self.random.integers(1, top + 1)) for name, top in most.items()}
         dims = [fixed[dim] if dim in most and self.chance(0.4) else dim for dim in dims]
         shapes = [
@@ -100,14 +100,16 @@ class RandomGraph:
     def weight(self, *shape, fan_in=1):
         return self.constant(self.normal(shape) / np.float32(np.sqrt(fan_in)))
 
-    def op(self, op_type, *inputs, outputs=1, **attributes):
+    def op(self, op_type, *inputs, outputs=1, captures=(), **attributes):
         inputs = [x if isinstance(x, Value) else self.constant(x) for x in inputs]
         names = [f"v{len(self.nodes)}_{index}" for index in range(outputs)]
         node = helper.make_node(op_type, [x.name for x in inputs], names, **attributes)
         evaluator = ReferenceEvaluator(node, opsets={"": OPSET})
         try:
             with np.errstate(all="ignore"):
-                feeds = [{x.name: x.arrays[feed] for x in inputs} for feed in range(FEEDS)]
+                feeds = [
+                    {x.name: x.arrays[feed] for x in (*inputs, *captures)} for feed in range(FEEDS)
+                ]
                 runs = [evaluator.run(None, feed) for feed in feeds]
         except (IndexError, RuntimeError, TypeError, ValueError) as error:
             raise Unfit from error
@@ -195,6 +197,8 @@ def window(g, x, taps):
 def convolution(g, x):
     require(x.rank in (3, 4))
     channels, attributes = x.size(1), window(g, x, g.pick(1, 1, 3, 3, 3, 5, 2))
+    if min(min(array.shape[2:]) for array in x.arrays) > 8 and g.chance(0.3):
+        attributes["dilations"] = [2] * (x.rank - 2)
     groups = g.pick(1, 1, 1, channels, 2 if channels % 2 == 0 else 1)
     filters = groups * g.pick(1, 1, 2) if groups > 2 else g.pick(channels * groups, 4, 16, 18, 40)
     shape = [filters, channels // groups, *attributes["kernel_shape"]]
@@ -237,7 +241,7 @@ def linear(g, x, width=None):
 
 def product_of_values(g, x):
     other = g.pick(x, *g.values)
-    require(other.rank >= 2)
+    require(x.rank >= 1 and other.rank >= 2)
     flipped = [*range(other.rank - 2), other.rank - 1, other.rank - 2]
     return g.op("MatMul", g.op("Mul", x, 0.25), g.op("Transpose", other, perm=flipped))
 
@@ -329,12 +333,36 @@ def enlarge(g, x):
     return g.op("Expand", x, g.op("Shape", g.pick(*g.values)))
 
 
+def upsample(g, x):
+    require(x.rank == 4 and max(array.size for array in x.arrays) < 1000)
+    if g.chance(0.5):
+        weights = g.weight(x.size(1), g.pick(1, 8), 2, 2, fan_in=x.size(1))
+        return g.op("ConvTranspose", x, weights, strides=[2, 2])
+    return g.op("Tile", x, [1, 1, 2, 1])
+
+
+def in_a_branch(g, x):
+    """Both branches capture values, and the condition differs between the feeds."""
+    other = g.pick(x, *g.values)
+
+    def branch(op_type, *inputs):
+        name = f"{op_type}{len(g.nodes)}"
+        node = helper.make_node(op_type, [value.name for value in inputs], [name])
+        return helper.make_graph([node], name, [], [helper.make_empty_tensor_value_info(name)])
+
+    require(all(a.shape == b.shape for a, b in zip(x.arrays, other.arrays, strict=True)))
+    flag = g.op("Less", g.input([[]] * FEEDS, []), 0.0)
+    branches = {"then_branch": branch("Relu", x), "else_branch": branch("Sub", other, x)}
+    return g.op("If", flag, captures=[x, other], **branches)
+
+
 MOTIFS = [
     *[convolution] * 5,
     *[linear, with_constant, with_other_value, activation, transpose] * 2,
     attention,
     batch_normalization,
     enlarge,
+    in_a_branch,
     normalization,
     pool,
     product_of_values,
@@ -345,5 +373,6 @@ MOTIFS = [
     spelled_gelu,
     split_and_join,
     squeeze_and_excite,
+    upsample,
     with_new_input,
 ]

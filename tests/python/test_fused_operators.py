@@ -218,3 +218,63 @@ def test_matmul_n_bits(bits, zero_points, depth):
     check_node(
         "MatMulNBits", inputs, weights=weights, K=depth, N=columns, bits=bits, block_size=block
     )
+
+
+def quantised(*shape, seed=0, dtype=np.uint8):
+    """A tensor, its scale and its zero point. Seven bits keep ONNX Runtime's sums from saturating."""
+    numbers = np.random.default_rng(seed).integers(128, size=shape).astype(dtype)
+    return [numbers, np.array(0.0173 + seed / 97, np.float32), np.array(60 + seed, dtype)]
+
+
+RESULT = [np.array(0.0391, np.float32), np.array(100, np.uint8)]
+IMAGE = (2, 8, 6, 6)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("QLinearAdd", [*quantised(*IMAGE), *quantised(8, 1, 1, seed=1), *RESULT], {}),
+        ("QLinearMul", [*quantised(*IMAGE), *quantised(*IMAGE, seed=1), *RESULT], {}),
+        ("QLinearSigmoid", [*quantised(*IMAGE), *RESULT], {}),
+        ("QLinearLeakyRelu", [*quantised(*IMAGE), *RESULT], {"alpha": 0.2}),
+        ("QLinearGlobalAveragePool", [*quantised(*IMAGE), *RESULT], {}),
+        ("QLinearGlobalAveragePool", [*quantised(*IMAGE), *RESULT], {"channels_last": 1}),
+        ("QLinearAveragePool", [*quantised(*IMAGE), *RESULT], {"kernel_shape": [3, 2]}),
+        ("QLinearConcat", [*RESULT, *quantised(2, 3), *quantised(2, 5, seed=1)], {"axis": 1}),
+        ("QLinearWhere", [normal(9) > 0, *quantised(9), *quantised(9, seed=1), *RESULT], {}),
+        ("QGemm", [*quantised(3, 8), *quantised(8, 5, seed=1), i32(*range(5)), *RESULT], {}),
+        ("QGemm", [*quantised(3, 8), *quantised(5, 8, seed=1)], {"transB": 1, "alpha": 0.5}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_quantised_operator(op_type, inputs, attributes):
+    check_node(op_type, inputs, **attributes)
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_quantised_softmax(opset):
+    result = [np.array(1 / 256, np.float32), np.array(0, np.uint8)]
+    check_node(
+        "QLinearSoftmax", [*quantised(2, 3, 4), *result], weights=(1, 3), axis=1, opset=opset
+    )
+
+
+def test_integer_products_with_float_results():
+    (a, a_scale, a_zero), (w, _, w_zero) = quantised(2, 3, 8), quantised(8, 5, dtype=np.int8)
+    scales, bias = np.abs(normal(5)), normal(5, seed=1)
+    check_node("MatMulIntegerToFloat", [a, w, a_scale, scales, a_zero, w_zero, bias])
+    check_node("DynamicQuantizeMatMul", [normal(2, 3, 8), w, scales, w_zero, bias])
+
+
+def test_quantised_attention():
+    (x, x_scale, x_zero), (w, w_scale, w_zero) = quantised(BATCH, TOKENS, 8), quantised(8, 48)
+    inputs = [x, w, normal(48), x_scale, w_scale, i32(5, 3), x_zero, w_zero]
+    check_node("QAttention", inputs, num_heads=HEADS)
+
+
+def test_quantised_embed_layer_normalization():
+    ids = np.arange(BATCH * TOKENS, dtype=np.int32).reshape(BATCH, TOKENS)
+    shapes = [(12, HIDDEN), (11, HIDDEN), (2, HIDDEN), (HIDDEN,), (HIDDEN,)]
+    tables, scales, zeros = zip(*(quantised(*s, seed=i) for i, s in enumerate(shapes)), strict=True)
+    inputs = [ids, ids % 2, *tables, padding(TOKENS), *scales, *zeros]
+    check_node("QEmbedLayerNormalization", inputs, ("y", "lengths"))

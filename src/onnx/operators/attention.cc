@@ -3,6 +3,7 @@
 
 #include "onnx/operators/families.h"
 #include "onnx/operators/heads.h"
+#include "onnx/registry.h"
 
 namespace ingot::importer {
 namespace {
@@ -92,7 +93,9 @@ Values fused_rotary_embedding(OnnxNode& node) {
   return rotary(node, 2, unsqueeze(b, positions, 0));
 }
 
-void refuse(const OnnxNode& node, std::initializer_list<std::string_view> flags, int64_t inputs) {
+// These flags, and the inputs from `inputs` on.
+void refuse(const OnnxNode& node, std::initializer_list<std::string_view> flags,
+            int64_t inputs = kUnbounded) {
   for (const std::string_view flag : flags) {
     if (node.flag(flag)) throw Unsupported("{} is not supported", flag);
   }
@@ -126,25 +129,30 @@ Term unpadded_keys(Builder& b, const Attending& a, ValueId mask) {
 
 // The inputs and attributes that the fused Attention and MultiHeadAttention have in common.
 ValueId attend_masked(const OnnxNode& node, Attending& a, int64_t mask, const Dim& past) {
-  constexpr int64_t kBias = 5;
   Builder& b = node.builder();
   read_scale(node, a);
   if (node.has_input(mask)) {
     a.mask(b, unpadded_keys(b, a, node.input(mask)), node.real("mask_filter_value", -10000));
   }
-  if (node.has_input(kBias)) a.add_bias(b, node.input(kBias));
   if (node.flag("unidirectional") && b.shape(a.queries)[2] != 1) {
     a.mask_future(b, size_term(b, past));
   }
   return join_heads(b, attend(b, a));
 }
 
-Values fused_attention(OnnxNode& node) {
+// The positions of inputs.
+struct FusedInputs {
+  int64_t mask;
+  int64_t past;
+  std::optional<int64_t> score_bias;
+};
+
+// `projected` is the product of the first two inputs.
+Values attend_projected(const OnnxNode& node, Term projected, const FusedInputs& inputs) {
   Builder& b = node.builder();
-  refuse(node, {"do_rotary", "past_present_share_buffer"}, 6);
+  refuse(node, {"do_rotary", "past_present_share_buffer"});
   node.require_rank(0, 3, 3);
   node.require_rank(1, 2, 2);
-  Term projected = matmul(b, node.input(0), node.input(1));
   if (node.has_input(2)) projected = projected + node.input(2);
   const Shape sizes = node.has("qkv_hidden_sizes") ? to_shape(node.integers("qkv_hidden_sizes"))
                                                    : Shape(3, floor_div(node.shape(1)[1], 3));
@@ -153,13 +161,31 @@ Values fused_attention(OnnxNode& node) {
   for (ValueId& part : parts) part = split_heads(b, part, node.integer("num_heads"));
   Attending a{parts[0], parts[1], parts[2]};
   Dim past;
-  if (node.has_input(4)) {
-    const Values both = split_into(b, node.input(4), 0, {1, 1});
+  if (node.has_input(inputs.past)) {
+    const Values both = split_into(b, node.input(inputs.past), 0, {1, 1});
     past = append_to_past(b, a, split_axis(b, both[0], 0, {}), split_axis(b, both[1], 0, {}));
   }
-  const ValueId y = attend_masked(node, a, 3, past);
+  if (inputs.score_bias && node.has_input(*inputs.score_bias)) {
+    a.add_bias(b, node.input(*inputs.score_bias));
+  }
+  const ValueId y = attend_masked(node, a, inputs.mask, past);
   if (!node.has_output(1)) return {y};
   return {y, concat(b, {unsqueeze(b, a.keys, 0), unsqueeze(b, a.values, 0)}, 0)};
+}
+
+Values fused_attention(OnnxNode& node) {
+  const Term projected = matmul(node.builder(), node.input(0), node.input(1));
+  return attend_projected(node, projected, {.mask = 3, .past = 4, .score_bias = 5});
+}
+
+Values quantized_attention(OnnxNode& node) {
+  Builder& b = node.builder();
+  const Values sums =
+      import_as(node, "MatMulInteger",
+                {node.input(0), node.input(1), node.optional_input(6), node.optional_input(7)});
+  const Term projected =
+      Term(b, sums[0]).cast(DType::F32) * (Term(b, node.input(3)) * node.input(4));
+  return attend_projected(node, projected, {.mask = 5, .past = 8});
 }
 
 Values multi_head_attention(OnnxNode& node) {
@@ -187,6 +213,7 @@ Values multi_head_attention(OnnxNode& node) {
   }
   Attending a{parts[0], parts[1], parts[2]};
   const Dim past = node.has_input(6) ? append_to_past(b, a, node.input(6), node.input(7)) : 0;
+  if (node.has_input(5)) a.add_bias(b, node.input(5));
   const ValueId y = attend_masked(node, a, 4, past);
   return {y, a.keys, a.values};
 }
@@ -270,6 +297,7 @@ OperatorTable attention_operators() {
       {"Attention", fused_attention, kMicrosoft},
       {"GroupQueryAttention", group_query_attention, kMicrosoft},
       {"MultiHeadAttention", multi_head_attention, kMicrosoft},
+      {"QAttention", quantized_attention, kMicrosoft},
       {"RotaryEmbedding", fused_rotary_embedding, kMicrosoft},
   });
   return kTable;

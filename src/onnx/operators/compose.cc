@@ -104,6 +104,12 @@ Term softmax(Builder& b, ValueId x, bool log) {
   return log ? shifted - total(Fn::Log) : powers / total;
 }
 
+ValueId softmax_along(Builder& b, ValueId x, int64_t axis, bool flattens, bool log) {
+  const int64_t rank = b.rank(x);
+  if (flattens) return b.reshape(softmax(b, merge_axes(b, x, axis, rank), log), b.shape(x));
+  return b.move_axis(softmax(b, b.move_axis(x, axis, rank - 1), log), rank - 1, axis);
+}
+
 Term normalize(Builder& b, ValueId x, int64_t first, float epsilon, bool centred) {
   Term rows(b, merge_axes(b, x, first, b.rank(x)));
   if (b.dtype(x) == DType::F64) {

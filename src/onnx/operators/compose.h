@@ -66,6 +66,8 @@ Term matmul(Builder& b, ValueId x, ValueId y);
 
 // Along the last axis, in F32 or F64.
 Term softmax(Builder& b, ValueId x, bool log = false);
+// Along one axis, or if it `flattens`, over that axis and all after it.
+ValueId softmax_along(Builder& b, ValueId x, int64_t axis, bool flattens, bool log = false);
 // Over the axes from `first` on, in F32 or F64.
 Term normalize(Builder& b, ValueId x, int64_t first, float epsilon, bool centred = true);
 

@@ -42,6 +42,7 @@ OperatorTable numeric_operators();
 OperatorTable pool_operators();
 OperatorTable product_operators();
 OperatorTable quantize_operators();
+OperatorTable quantized_fusion_operators();
 OperatorTable recurrent_operators();
 OperatorTable reduction_operators();
 OperatorTable resampling_operators();
@@ -65,6 +66,7 @@ inline constexpr std::array kFamilies = {
     pool_operators,
     product_operators,
     quantize_operators,
+    quantized_fusion_operators,
     recurrent_operators,
     reduction_operators,
     resampling_operators,

@@ -23,15 +23,9 @@ Term per_channel(const OnnxNode& node, ValueId value) {
 
 template <bool kLog>
 Values softmax_along_axis(OnnxNode& node) {
-  Builder& b = node.builder();
-  const ValueId x = node.input(0);
-  const int64_t rank = node.rank(0);
-  if (node.opset() < 13) {
-    const ValueId rows = merge_axes(b, x, node.axis("axis", rank, rank > 1 ? 1 : 0), rank);
-    return {b.reshape(softmax(b, rows, kLog), node.shape(0))};
-  }
-  const int64_t axis = node.axis("axis", rank, -1);
-  return {b.move_axis(softmax(b, b.move_axis(x, axis, rank - 1), kLog), rank - 1, axis)};
+  const bool flattens = node.opset() < 13;
+  const int64_t axis = node.axis("axis", node.rank(0), flattens && node.rank(0) > 1 ? 1 : -1);
+  return {softmax_along(node.builder(), node.input(0), axis, flattens, kLog)};
 }
 
 Values batch_normalization(OnnxNode& node) {
