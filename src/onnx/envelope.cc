@@ -38,7 +38,7 @@ std::vector<std::string_view> extract(std::string_view message, uint64_t field,
                                       std::string& others) {
   std::vector<std::string_view> contents;
   while (!message.empty()) {
-    const char* start = message.data();
+    const std::string_view rest = message;
     const uint64_t tag = take_varint(message);
     std::string_view content;
     switch (tag & 7) {
@@ -51,7 +51,7 @@ std::vector<std::string_view> extract(std::string_view message, uint64_t field,
     if (tag == ((field << 3) | Delimited)) {
       contents.push_back(content);
     } else {
-      others.append(start, message.data());
+      others += rest.substr(0, rest.size() - message.size());
     }
   }
   return contents;

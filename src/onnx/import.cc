@@ -87,7 +87,7 @@ class Inputs {
  private:
   std::vector<std::string> fed_names() const {
     std::vector<std::string> names;
-    for (const Port& port : module_->inputs) names.push_back(port.name);
+    std::ranges::transform(module_->inputs, std::back_inserter(names), &Port::name);
     return names;
   }
 

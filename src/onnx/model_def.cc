@@ -36,7 +36,7 @@ const AttributeDef* find_attribute(const std::vector<AttributeDef>& attributes,
 
 std::vector<std::string_view> names_read(const GraphDef& graph) {
   std::vector<std::string_view> names;
-  for (const ValueDef& output : graph.outputs) names.push_back(output.name);
+  std::ranges::transform(graph.outputs, std::back_inserter(names), &ValueDef::name);
   for (const NodeDef& node : graph.nodes) collect_reads(node, names);
   return names;
 }

@@ -31,7 +31,8 @@ const T& required(const NodeDef& def, std::string_view name) {
 template <class T>
 T attribute_or(const NodeDef& def, std::string_view name, T fallback) {
   const T* value = attribute<T>(def, name);
-  return value != nullptr ? *value : std::move(fallback);
+  if (value != nullptr) return *value;
+  return fallback;
 }
 
 template <class T>

@@ -20,8 +20,8 @@ REFUSED = re.compile(
 )
 # Their expected values are draws from numpy's generator, which the standard does not prescribe.
 RANDOM = re.compile(r"bernoulli")
-# Their expected values have float32 rounding noise, above their own tolerance, where the true result
-# is 0. They are held to the result in float64 instead.
+# Their expected values have float32 rounding noise, above their own tolerance, where the true
+# result is 0. They are held to the result in float64 instead.
 NOISY = re.compile(r"test_dft_inverse")
 
 NODE_TESTS = load_model_tests(kind="node")

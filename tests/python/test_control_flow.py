@@ -65,7 +65,8 @@ def test_squeeze_without_axes():
 def test_a_carried_value_grows(trips):
     model = parse(
         """g (float[N] x, int64 trips) => (y, sums) {
-            y, sums = Loop <body = body (int64 i, bool go, float[M] v) => (bool on, next, float[1] sum) {
+            y, sums = Loop <body = body (int64 i, bool go, float[M] v)
+                                        => (bool on, next, float[1] sum) {
                 on = Identity(go)
                 sum = ReduceSum(v)
                 next = Concat <axis = 0> (v, sum)
@@ -78,7 +79,8 @@ def test_a_carried_value_grows(trips):
 def test_a_loop_stops_on_its_condition_and_swaps_values():
     model = parse(
         """g (float a, float b, bool start) => (c, d, steps) {
-            c, d, steps = Loop <body = body (int64 i, bool go, float u, float v) => (bool on, float p, float w, int64 j) {
+            c, d, steps = Loop <body = body (int64 i, bool go, float u, float v)
+                                            => (bool on, float p, float w, int64 j) {
                 p = Identity(v)  w = Add(u, v)  on = Less(w, limit)  j = Identity(i)
             }> ("", start, a, b)
         }""",
@@ -91,9 +93,11 @@ def test_a_loop_stops_on_its_condition_and_swaps_values():
 def test_scan_with_axes_and_directions():
     model = parse(
         """g (float[2] start, float[2, N] x) => (last, all) {
-            last, all = Scan <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+            last, all = Scan <num_scan_inputs = 1,
+                              scan_input_axes = [1], scan_input_directions = [1],
                               scan_output_axes = [-1], scan_output_directions = [1],
-                              body = body (float[2] sum, float[2] item) => (float[2] next, float[2] out) {
+                              body = body (float[2] sum, float[2] item)
+                                       => (float[2] next, float[2] out) {
                 next = Add(sum, item)  out = Mul(next, start)
             }> (start, x)
         }"""
@@ -143,7 +147,8 @@ def test_a_loop_collects_a_sequence(joining):
     model = parse(
         f"""g (float[N, 2] x, int64 trips) => (y) {{
             none = SequenceEmpty()
-            all = Loop <body = body (int64 i, bool go, seq(float) some) => (bool on, seq(float) more) {{
+            all = Loop <body = body (int64 i, bool go, seq(float) some)
+                                    => (bool on, seq(float) more) {{
                 on = Identity(go)
                 factor = Cast <to = 1> (i)
                 item = Mul(x, factor)
@@ -178,7 +183,8 @@ def test_appending_copies_each_tensor_once():
     model = parse(
         """g (float[2] x, int64 trips) => (seq(float) all) {
             none = SequenceEmpty()
-            all = Loop <body = body (int64 i, bool go, seq(float) some) => (bool on, seq(float) more) {
+            all = Loop <body = body (int64 i, bool go, seq(float) some)
+                                    => (bool on, seq(float) more) {
                 on = Identity(go)
                 more = SequenceInsert(some, x)
             }> (trips, , none)

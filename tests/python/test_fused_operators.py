@@ -221,7 +221,7 @@ def test_matmul_n_bits(bits, zero_points, depth):
 
 
 def quantised(*shape, seed=0, dtype=np.uint8):
-    """A tensor, its scale and its zero point. Seven bits keep ONNX Runtime's sums from saturating."""
+    """A tensor, scale and zero point. Seven bits keep ONNX Runtime's sums from saturating."""
     numbers = np.random.default_rng(seed).integers(128, size=shape).astype(dtype)
     return [numbers, np.array(0.0173 + seed / 97, np.float32), np.array(60 + seed, dtype)]
 

@@ -99,7 +99,8 @@ def test_sparse_initializer(indices):
 def test_nodes_out_of_order():
     model = parse(
         """g (float[2] x, bool flag) => (y) {
-            y = If <then_branch = a () => (t) { t = Neg(v) }, else_branch = b () => (e) { e = Abs(u) }> (flag)
+            y = If <then_branch = a () => (t) { t = Neg(v) },
+                    else_branch = b () => (e) { e = Abs(u) }> (flag)
             v = Exp(u)
             u = Sin(x)
         }"""

@@ -43,7 +43,8 @@ def test_reshape_by_data():
 def test_sizes_computed_in_floats():
     model = parse(
         """g (float[N, 6] x) => (y, steps) {
-            n = Shape <end = 1> (x)  f = Cast <to = 1> (n)  g = Mul(f, factor)  m = Cast <to = 7> (g)
+            n = Shape <end = 1> (x)  f = Cast <to = 1> (n)
+            g = Mul(f, factor)  m = Cast <to = 7> (g)
             to = Concat <axis = 0> (m, rest)
             y = Reshape(x, to)
             limit = Squeeze(g)
@@ -125,8 +126,8 @@ def test_dynamic_quantisation_is_exact():
 
 def test_attention_with_a_growing_cache():
     model = parse(
-        """g (float[B, 4, S, 8] q, float[B, 2, S, 8] k, float[B, 2, P, 8] past) => (y, keys, values) {
-            y, keys, values = Attention <is_causal = 1> (q, k, k, , past, past)
+        """g (float[B, 4, S, 8] q, float[B, 2, S, 8] k, float[B, 2, P, 8] past) => (y, pk, pv) {
+            y, pk, pv = Attention <is_causal = 1> (q, k, k, , past, past)
         }""",
         opset=23,
     )

@@ -19,7 +19,8 @@ def floats(*values):
         "n = BatchNormalization(c, scale, bias, mean, variance)  y = Relu(n)  z = Add(n, y)",
         "y = Add(c, bias)  z = Conv <pads = [1, 1, 1, 1]> (y, w)",
         "y = Mul(c, scale)  d = Conv(x, w)  z = BatchNormalization(d, bias, scale, mean, variance)",
-        "n = BatchNormalization(x, scale, bias, mean, variance)  y = Conv <pads = [1, 1, 1, 1]> (n, w)  z = Relu(c)",
+        "n = BatchNormalization(x, scale, bias, mean, variance)"
+        "  y = Conv <pads = [1, 1, 1, 1]> (n, w)  z = Relu(c)",
     ],
 )
 def test_what_follows_a_convolution(tail):
@@ -170,7 +171,8 @@ def test_outputs_that_are_other_values_are_copies():
     "body",
     [
         "v = Flatten <axis = 0> (t)  u = Relu(v)  y = Sum(v, u)  z = Neg(t)",
-        "a, b = Split <num_outputs = 2> (t)  c = Neg(a)  y = Concat <axis = 0> (c, b)  z = Add(y, t)",
+        "a, b = Split <num_outputs = 2> (t)  c = Neg(a)  y = Concat <axis = 0> (c, b)"
+        "  z = Add(y, t)",
         "c = Concat <axis = 1> (t, t, x)  y = Abs(c)  z = Mul(t, t)",
         "u = Transpose(t)  y = Add(t, u)  z = Softmax(y)",
         "u = MatMul(t, t)  y = Add(u, t)  v = Transpose(u)  z = Sub(u, v)",
@@ -241,7 +243,9 @@ def test_integer_division(is_constant):
 
 def test_integer_division_of_sizes():
     model = parse(
-        """g (float[N] x) => (q, m) { n = Shape(x)  a = Sub(n, nine)  q = Div(a, two)  m = Mod(a, two) }""",
+        """g (float[N] x) => (q, m) {
+            n = Shape(x)  a = Sub(n, nine)  q = Div(a, two)  m = Mod(a, two)
+        }""",
         nine=ints(9),
         two=ints(2),
     )
@@ -276,9 +280,11 @@ def test_tensors_that_turn_out_empty():
 )
 def test_attention_with_fully_masked_rows(fill, guard, masking):
     model = parse(
-        f"""g (float[1, 2, 3, 8] q, float[1, 2, 70, 8] k, float[1, 2, 70, 8] v, bool[3, 70] keep) => (y) {{
+        f"""g (float[1, 2, 3, 8] q, float[1, 2, 70, 8] k, float[1, 2, 70, 8] v,
+               bool[3, 70] keep) => (y) {{
             t = Transpose <perm = [0, 1, 3, 2]> (k)
-            r = MatMul(q, t)  s = Mul(r, scale)  {masking}  p = Softmax(a)  {guard}  y = MatMul(w, v)
+            r = MatMul(q, t)  s = Mul(r, scale)  {masking}
+            p = Softmax(a)  {guard}  y = MatMul(w, v)
         }}""",
         scale=np.float32(0.3),
         zero=np.float32(0),
@@ -334,7 +340,8 @@ def test_subgraphs_read_values_that_look_free_to_fuse():
     model = parse(
         """g (float[2, 4] x, bool flag) => (y, z) {
             p = MatMul(x, w)  y = Relu(p)  same = Identity(x)
-            z = Loop <body = body (int64 i, bool go, float[2, 4] sum) => (bool on, float[2, 4] next) {
+            z = Loop <body = body (int64 i, bool go, float[2, 4] sum)
+                                  => (bool on, float[2, 4] next) {
                 on = Identity(go)
                 term = If <then_branch = a () => (float[2, 4] t) { t = Identity(p) },
                            else_branch = b () => (float[2, 4] e) { e = Neg(same) }> (flag)

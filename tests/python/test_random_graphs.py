@@ -11,7 +11,7 @@ import pytest
 from oracles import assert_same, compiled
 from random_graphs import RandomGraph
 
-SEEDS = range(*map(int, os.environ.get("INGOT_SEEDS", "0..300").split("..")))
+SEEDS = range(*map(int, os.environ.get("INGOT_SEEDS", "0..500").split("..")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -41,9 +41,9 @@ Values attention(OnnxNode& node) {
     const ValueId mask = node.input(3);
     node.dtype(3) == DType::Bool ? a.mask(b, mask, kHidden) : a.add_bias(b, mask);
     // From opset 24 on, a short mask hides the keys past its end.
-    Shape missing = b.shape(*a.bias);
-    missing[3] = b.shape(a.keys)[2] - missing[3];
-    if (node.opset() >= 24 || b.shape(*a.bias)[3] != 1) {
+    if (node.opset() >= 24) {
+      Shape missing = b.shape(*a.bias);
+      missing[3] = b.shape(a.keys)[2] - missing[3];
       a.bias = concat(b, {*a.bias, filled(b, b.dtype(*a.bias), kHidden, missing)}, 3);
     }
   }

@@ -89,7 +89,7 @@ Items split_to_sequence(OnnxNode& node) {
   Builder& b = node.builder();
   const int64_t axis = node.axis("axis", node.rank(0), 0);
   const bool keeps_axis = node.has_input(1) || node.flag("keepdims", true);
-  Shape shape = node.shape(0);
+  const Shape& shape = node.shape(0);
   Shape sizes;
   if (node.has_input(1) && node.rank(1) != 0) {
     sizes = node.dims(1, kAnySize);
