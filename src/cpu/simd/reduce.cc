@@ -64,14 +64,15 @@ void reduce_along(const float* x, const Strip& strip, int64_t divisor, float* y)
 
 // Only a single vector may be partial: `width` is the number of its lanes.
 template <Kind kKind, int kVectors>
-HWY_INLINE void reduce_tile(const float* x, const Taps& taps, int64_t width, int64_t divisor,
-                            float* y) {
+HWY_INLINE void reduce_tile(const float* x, int64_t ahead, const Taps& taps, int64_t width,
+                            int64_t divisor, float* y) {
   const Floats d;
   Vector totals[kVectors];
   for (Vector& total : totals) total = hn::Set(d, identity<kKind, float>());
   taps.for_each([&](int64_t tap) HWY_ATTR {
     for (int v = 0; v < kVectors; ++v) {
       const float* from = x + tap + (v * kLanes);
+      __builtin_prefetch(from + ahead);
       totals[v] = merge<kKind>(totals[v], load(from, width));
     }
   });
@@ -113,16 +114,18 @@ void reduce_across(const float* x, const Taps& shared_taps, const Strip& shared_
     strip.width *= std::exchange(strip.count, 1);
   }
   if (strip.width == 1) return reduce_singles<kKind>(x, taps, strip, divisor, y);
+  // The processor cannot foresee loads that hop between taps.
+  const int64_t ahead = 16 * strip.x_step;
   for (int64_t i = 0; i < strip.count; ++i, x += strip.x_step, y += strip.y_step) {
     int64_t c = 0;
     for (; c + (4 * kLanes) <= strip.width; c += 4 * kLanes) {
-      reduce_tile<kKind, 4>(x + c, taps, kLanes, divisor, y + c);
+      reduce_tile<kKind, 4>(x + c, ahead, taps, kLanes, divisor, y + c);
     }
     for (; c + (2 * kLanes) <= strip.width; c += 2 * kLanes) {
-      reduce_tile<kKind, 2>(x + c, taps, kLanes, divisor, y + c);
+      reduce_tile<kKind, 2>(x + c, ahead, taps, kLanes, divisor, y + c);
     }
     for (; c < strip.width; c += kLanes) {
-      reduce_tile<kKind, 1>(x + c, taps, std::min(kLanes, strip.width - c), divisor, y + c);
+      reduce_tile<kKind, 1>(x + c, ahead, taps, std::min(kLanes, strip.width - c), divisor, y + c);
     }
   }
 }
