@@ -72,7 +72,7 @@ HWY_INLINE void reduce_tile(const float* x, int64_t ahead, const Taps& taps, int
   taps.for_each([&](int64_t tap) HWY_ATTR {
     for (int v = 0; v < kVectors; ++v) {
       const float* from = x + tap + (v * kLanes);
-      __builtin_prefetch(from + ahead);
+      if (ahead != 0) __builtin_prefetch(from + ahead);
       totals[v] = merge<kKind>(totals[v], load(from, width));
     }
   });
@@ -114,8 +114,8 @@ void reduce_across(const float* x, const Taps& shared_taps, const Strip& shared_
     strip.width *= std::exchange(strip.count, 1);
   }
   if (strip.width == 1) return reduce_singles<kKind>(x, taps, strip, divisor, y);
-  // The processor cannot foresee loads that hop between taps.
-  const int64_t ahead = 16 * strip.x_step;
+  // The processor cannot foresee loads that leave gaps this wide.
+  const int64_t ahead = strip.x_step >= 4 * strip.width ? 16 * strip.x_step : 0;
   for (int64_t i = 0; i < strip.count; ++i, x += strip.x_step, y += strip.y_step) {
     int64_t c = 0;
     for (; c + (4 * kLanes) <= strip.width; c += 4 * kLanes) {
