@@ -15,6 +15,7 @@ target_compile_definitions(ingot_cli PRIVATE ${version_macro})
 target_compile_options(ingot_cli PRIVATE -O0)
 target_include_directories(ingot_cli PRIVATE src)
 target_link_libraries(ingot_cli PRIVATE ingot_full CLI11::CLI11 nlohmann_json::nlohmann_json)
+ingot_precompile_headers(ingot_cli)
 
 # The build folder's package is the module beside links to the sources.
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
