@@ -76,6 +76,22 @@ std::optional<Scores> trace_scores(const Site& s, ValueId value, int steps = 6) 
   return std::nullopt;
 }
 
+// Takes a constant factor off queries or keys, so that it need not be applied to all the keys.
+ValueId unscaled(Site& s, ValueId value, double& scale, int steps = 4) {
+  if (const auto product = s.is_private(value) ? s.with_number(value, Fn::Mul) : std::nullopt) {
+    if (s.shape(product->first) != s.shape(value) ||
+        !std::isnormal(static_cast<float>(scale * product->second)))
+      return value;
+    scale *= product->second;
+    return product->first;
+  }
+  const bool is_view = s.private_producer<Reshape>(value) || s.private_producer<Transpose>(value);
+  if (!is_view || steps == 0) return value;
+  const Node& view = *s.graph().producer(value);
+  const ValueId inside = unscaled(s, view.inputs[0], scale, steps - 1);
+  return inside == view.inputs[0] ? value : s.add(view.op, {inside});
+}
+
 // The sum of the masks, on as few elements as it takes.
 std::optional<ValueId> joint_mask(Site& s, const Scores& scores) {
   std::optional<ValueId> sum;
@@ -113,9 +129,10 @@ Replacement find_attention(Site& s) {
   if (batch.size() > 2 && !scores->masks.empty()) return std::nullopt;
   const Dim heads = batch.empty() ? 1 : batch.back();
   const Dim items = element_count(std::span(batch).first(std::max<size_t>(batch.size(), 1) - 1));
-  const ValueId keys = s.move_axis(scores->turned_keys, s.rank(scores->turned_keys) - 1,
-                                   s.rank(scores->turned_keys) - 2);
-  Values inputs{scores->queries, keys, s.operand(1)};
+  double scale = scores->scale;
+  const ValueId turned = unscaled(s, scores->turned_keys, scale);
+  const ValueId keys = s.move_axis(turned, s.rank(turned) - 1, s.rank(turned) - 2);
+  Values inputs{unscaled(s, scores->queries, scale), keys, s.operand(1)};
   // Neither product may broadcast.
   const auto batch_of = [&](ValueId v) { return Shape(s.shape(v).begin(), s.shape(v).end() - 2); };
   if (batch_of(keys) != batch_of(inputs[0]) || batch_of(inputs[2]) != batch_of(s.operand(0))) {
@@ -126,8 +143,7 @@ Replacement find_attention(Site& s) {
   }
   if (const std::optional<ValueId> mask = joint_mask(s, *scores))
     inputs.push_back(s.with_rank(*mask, 4));
-  const ValueId attended =
-      s.add(Attention{static_cast<float>(scores->scale), guard != nullptr}, inputs);
+  const ValueId attended = s.add(Attention{static_cast<float>(scale), guard != nullptr}, inputs);
   return s.reshape(s.transpose(attended, {0, 2, 1, 3}), s.shape(s.result()));
 }
 

@@ -70,7 +70,10 @@ std::vector<Choice> choices_for(const Site& s, const Tensor& weights) {
     if (may_balance && (is_direct || job.channels <= BalancedLayout::kMostDepth))
       choices.push_back({encoding, true});
   }
-  std::ranges::stable_sort(choices, {}, [&](Choice choice) { return job.cycles(choice); });
+  // Balancing takes time to compile, so it must clearly pay.
+  std::ranges::stable_sort(choices, {}, [&](Choice choice) {
+    return job.cycles(choice) * (choice.balanced ? 1.05 : 1);
+  });
   return choices;
 }
 

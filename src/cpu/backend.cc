@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "cpu/chain.h"
 #include "cpu/lower.h"
 #include "graph/ops/all.h"
 
@@ -20,6 +21,7 @@ class CpuBackend final : public Backend {
   void copy(const Operand& from, const Operand& to, Lowering& lowering) const override {
     lower_copy(from, to, lowering);
   }
+  void regroup(Schedule& schedule) const override { form_chains(schedule); }
 };
 
 struct InstructionSet {

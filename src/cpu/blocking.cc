@@ -45,14 +45,14 @@ Grid::Grid(int64_t batches, int64_t rows, int64_t columns, double depth, int thr
   const int64_t lanes = batches >= 8 * all_lanes ? 1 : all_lanes / std::gcd(batches, all_lanes);
 
   // Threads that share rows each fetch them from the core that made them. Threads that share
-  // columns each read the weights, which costs less as those are fetched ahead.
+  // columns each read the weights, which is free while arithmetic hides it.
   double least = 0;
   for (int64_t down = 1; down <= lanes; ++down) {
     const int64_t across = std::min(lanes / down, panels);
     const auto height = static_cast<double>(ceil_div(rows, down));
     const auto width = static_cast<double>(ceil_div(panels, across) * kPanelWidth);
     const double cost =
-        (height * width / kMacsPerCycle) + (across > 1 ? height * 0.4 : 0) + (width * 0.08);
+        (std::max(height / kMacsPerCycle, 0.6) * width) + (across > 1 ? height * 0.8 : 0);
     if (down > rows || (down > 1 && cost >= least)) continue;
     least = cost;
     row_lanes_ = down;
@@ -149,7 +149,7 @@ void Multiplier::run_balanced(const Product& left, const float* weights, Range r
     const bool ends = block + 1 == layout.blocks;
     p.accumulates = block != 0;
     Lookahead next_a;
-    if (left.a_table == nullptr && (!ends || rows.end < result.dim(0))) {
+    if (left.a_table == nullptr && !task.input_is_cached && (!ends || left.has_more_rows)) {
       const float* next = left.a + (ends ? p.rows * left.a_row_stride : first + count);
       next_a = lookahead(next, left.a_row_stride, p.rows, count, columns.size());
     }

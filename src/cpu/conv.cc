@@ -44,6 +44,14 @@ class ConvKernel {
   }
 
   void run(const Call& call, Task task) const {
+    convolve(call, multiplier_.grid()[task.index], task);
+  }
+  void run_rows(const Call& call, Range rows, Task task) const {
+    convolve(call, {0, rows, {0, filters_}}, task);
+  }
+
+ private:
+  void convolve(const Call& call, const Grid::Piece& piece, const Task& task) const {
     const TensorRef& w = call.in[1];
     auto* own = multiplier_.epilogue().own_scratch<std::byte>(task);
     auto* table = reinterpret_cast<const float**>(own + table_offset_);
@@ -51,7 +59,6 @@ class ConvKernel {
     const int64_t zero_count = segments_.taps * channels_ * groups_;
     std::fill_n(zeros, zero_count, 0.F);
 
-    const Grid::Piece piece = multiplier_.grid()[task.index];
     for_each_block(piece.rows, multiplier_.block_rows(), [&](Range rows) {
       fill_table(call, rows, table, zeros, zeros + zero_count);
       for (int64_t g = 0; g < groups_; ++g) {
@@ -70,7 +77,6 @@ class ConvKernel {
     });
   }
 
- private:
   // `spare` takes copies of the segments that are partly padding.
   void fill_table(const Call& call, Range rows, const float** table, const float* zeros,
                   float* spare) const {
@@ -205,7 +211,8 @@ void lower(const Conv& op, Lowering& l) {
                 .scratch = Multiplier::scratch_bytes(storage_of(op), segments.most_rows, depth) +
                            (segments.count * segments.most_rows * 8) +
                            (((x.dim(-1) * segments.taps) + copies) * 4),
-                .flops = 2 * element_count(l.output_type(0).shape) * depth};
+                .flops = 2 * element_count(l.output_type(0).shape) * depth,
+                .rowwise = rows_under(op.window, x, true)};
   launch.values.insert(launch.values.end(), op.window.output.begin(), op.window.output.end());
   const Epilogue epilogue(op.epilogue, 2, l, launch);
   epilogue.emit(ConvKernel(op, segments, epilogue), std::move(launch), l);

@@ -4,6 +4,7 @@
 
 #include "core/checked.h"
 #include "cpu/epilogue.h"
+#include "cpu/lower.h"
 #include "cpu/products.h"
 
 namespace ingot::cpu {
@@ -23,13 +24,20 @@ class DepthwiseKernel {
     const int64_t channels = call.out[0].dim(1);
     const int64_t width = call.values[3];
     piece_ = std::min(width, round_up(ceil_div(kPieceElements, channels), 8));
-    across_ = ceil_div(width, piece_);
+    // Whole lines where there are enough, as the rest of a line makes a short tile.
+    const int64_t rows = call.out[0].dim(0);
+    unit_ = rows / width >= 8 * call.threads ? width : 1;
     const double cycles = (0.04 * window_.taps()) + 0.15 + epilogue_.cycles();
-    split_ = Split(call.out[0].dim(0) / width * across_, cycles * piece_ * channels, call.threads);
+    split_ = Split(rows / unit_, cycles * unit_ * channels, call.threads);
     return split_.tasks();
   }
 
   void run(const Call& call, Task task) const {
+    const Range units = split_[task.index];
+    run_rows(call, {units.begin * unit_, units.end * unit_}, task);
+  }
+
+  void run_rows(const Call& call, Range rows, Task task) const {
     const TensorRef& x = call.in[0];
     const TensorRef& w = call.in[1];
     const TensorRef& y = call.out[0];
@@ -48,15 +56,14 @@ class DepthwiseKernel {
                     .tap_stride = w.stride(-2),
                     .panel_stride = is_packed ? w.stride(1) : kPanelWidth,
                     .y_stride = y.stride(0)};
-    const Range range = split_[task.index];
-    for (int64_t piece = range.begin; piece < range.end; ++piece) {
-      const int64_t line = piece / across_;
-      const int64_t pixel = piece % across_ * piece_;
+    for (int64_t row = rows.begin; row < rows.end; row += p.pixels) {
+      const int64_t line = row / width;
+      const int64_t pixel = row % width;
       const int64_t top = (line % height * window_.strides[0]) - call.values[0];
       const int64_t first = top < 0 ? ceil_div(-top, dilation) : 0;
       const int64_t last = ceil_div(std::max<int64_t>(x.dim(1) - top, 0), dilation);
-      const int64_t row = (line * width) + pixel;
-      p.pixels = std::min(piece_, width - pixel);
+
+      p.pixels = std::min({piece_, width - pixel, rows.end - row});
       p.x = x.as<float>() + (line / height * x.stride(0)) +
             ((top + (first * dilation)) * x.stride(1));
       p.lines = std::min(last, window_.kernel[0]) - first;
@@ -73,8 +80,8 @@ class DepthwiseKernel {
   Window window_;
   Epilogue epilogue_;
   DepthwiseFunction convolve_;
-  int64_t piece_ = 0;   // pixels
-  int64_t across_ = 0;  // pieces in a line
+  int64_t piece_ = 0;  // pixels
+  int64_t unit_ = 0;   // pixels of which tasks have a multiple
   Split split_;
 };
 
@@ -96,7 +103,8 @@ void lower_depthwise(const Conv& op, Lowering& l) {
       .name = "Conv depthwise",
       .in = {x, w},
       .values = {window.pads_before[0], window.pads_before[1], window.output[0], window.output[1]},
-      .flops = 2 * element_count(l.output_type(0).shape) * window.taps()};
+      .flops = 2 * element_count(l.output_type(0).shape) * window.taps(),
+      .rowwise = rows_under(op.window, l.input(0), true)};
   const Epilogue epilogue(op.epilogue, 2, l, launch);
   epilogue.emit(DepthwiseKernel(std::move(window), epilogue), std::move(launch), l);
 }

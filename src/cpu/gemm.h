@@ -53,6 +53,7 @@ struct Product {
   const float* a = nullptr;
   int64_t a_row_stride = 0;
   int64_t a_depth_stride = 1;  // not 0
+  bool has_more_rows = false;  // that this thread multiplies next
   // In place of `a`: each row comes in segments, which start `a_skip` past these [segments, rows].
   const float* const* a_table = nullptr;
   int64_t segments = 1;

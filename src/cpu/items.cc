@@ -14,6 +14,7 @@ struct ItemKernel {
     return split.tasks();
   }
   void run(const Call& call, Task task) const { loop(call, split[task.index], task.scratch); }
+  void run_rows(const Call& call, Range rows, Task task) const { loop(call, rows, task.scratch); }
 };
 
 }  // namespace

@@ -9,6 +9,11 @@ namespace ingot::cpu {
 template <class T>
 void lower(const T& op, Lowering& l);
 
+// For a kernel that slides a window over `x`.
+inline Rowwise rows_under(const Window& window, const Operand& x, bool has_weights) {
+  return {has_weights, window, {x.shape.begin() + 1, x.shape.end() - 1}};
+}
+
 // The inputs broadcast to the result, which may be the very same operand as one of them.
 void lower_program(const Program& program, std::vector<Operand> inputs, const Operand& result,
                    Lowering& l);

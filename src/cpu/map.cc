@@ -7,6 +7,7 @@
 
 #include "core/checked.h"
 #include "cpu/interpreter.h"
+#include "cpu/items.h"
 #include "cpu/lower.h"
 #include "cpu/split.h"
 
@@ -69,6 +70,27 @@ class MapKernel {
     }
   }
 
+  // The rows go in runs along the innermost axis that has several.
+  void run_rows(const Call& call, Range rows, Task task) const {
+    const TensorRef& result = call.out[0];
+    const size_t inputs = call.in.size();
+    int64_t along = result.rank() - 2;
+    while (along > 0 && result.dims[along] == 1) --along;
+    for_each_row(rows, result.dims[along], [&](int64_t run, Range part) {
+      std::array<Block, kMaxOperands> blocks;
+      for (size_t i = 0; i <= inputs; ++i) {
+        const TensorRef& tensor = i < inputs ? call.in[i] : result;
+        blocks[i] = {tensor.data, 0, 0};
+        if (tensor.rank() == 0) continue;
+        const int64_t offset = offset_of(run, result.dims.first(along), tensor.strides) +
+                               (part.begin * tensor.strides[along]);
+        blocks[i] = {tensor.data + (offset * size_of(tensor.dtype)), tensor.strides[along],
+                     tensor.stride(-1)};
+      }
+      interpreter_.run(blocks.data(), blocks[inputs], part.size(), result.dim(-1), task.scratch);
+    });
+  }
+
  private:
   static constexpr size_t kMaxOperands = kMaxProgramInputs + 1;
 
@@ -128,11 +150,15 @@ void lower_program(const Program& program, std::vector<Operand> inputs, const Op
   for (const Operand& input : inputs) dtypes.push_back(input.dtype);
   Interpreter interpreter(program, dtypes);
   const int64_t scratch = interpreter.scratch_bytes();
+  const bool has_long_rows =
+      result.rank() >= 2 && result.dim(-1).typical() >= 16 &&
+      std::ranges::all_of(inputs, [](const Operand& x) { return x.has_dense_rows(); });
   l.emit(MapKernel(std::move(interpreter), result.rank()),
          {.name = program.code.empty() ? "Copy" : fmt::format("Map {}", program),
           .in = std::move(inputs),
           .out = {result},
-          .scratch = scratch});
+          .scratch = scratch,
+          .rowwise = has_long_rows ? std::optional(Rowwise()) : std::nullopt});
 }
 
 template <>

@@ -29,9 +29,16 @@ class ProductKernel {
   }
 
   void run(const Call& call, Task task) const {
+    multiply(call, multiplier_.grid()[task.index], task);
+  }
+  void run_rows(const Call& call, Range rows, Task task) const {
+    multiply(call, {0, rows, {0, call.out[0].dim(1)}}, task);
+  }
+
+ private:
+  void multiply(const Call& call, const Grid::Piece& piece, const Task& task) const {
     const TensorRef& a = call.in[0];
     const TensorRef& b = call.in[1];
-    const Grid::Piece piece = multiplier_.grid()[task.index];
     Weights weights{b.as<float>()};
     if (multiplier_.storage() == Storage::Panels) weights.column_stride = b.stride(1);
     if (multiplier_.storage() == Storage::Plain)
@@ -41,12 +48,12 @@ class ProductKernel {
     for_each_block(piece.rows, multiplier_.block_rows(), [&](Range rows) {
       multiplier_.run({.depth = a.dim(-1),
                        .a = left + (rows.begin * a.stride(-2)),
-                       .a_row_stride = a.stride(-2)},
+                       .a_row_stride = a.stride(-2),
+                       .has_more_rows = rows.end < piece.rows.end},
                       weights, {top + rows.begin, top + rows.end}, piece.columns, 0, call, task);
     });
   }
 
- private:
   Multiplier multiplier_;
 };
 
@@ -93,6 +100,7 @@ void lower_product(const char* name, const Operand& a, const Operand& b, Storage
                 .in = {a, b},
                 .scratch = Multiplier::scratch_bytes(storage, a.dim(-2), a.dim(-1)),
                 .flops = 2 * element_count(l.output_type(0).shape) * a.dim(-1)};
+  if (a.rank() == 2) launch.rowwise = {.has_weights = true};
   const Epilogue fused(epilogue, 2, l, launch);
   fused.emit(ProductKernel(storage, fused), std::move(launch), l);
 }

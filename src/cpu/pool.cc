@@ -245,7 +245,9 @@ void lower(const Pool& op, Lowering& l) {
   const Operand y = l.output_rows(0);
   const Dim pixels = size_between(y.shape, 0, y.rank() - 1);
   const auto loop = [&]<class T>(T) { return is_arg ? arg_max_loop<T>(op) : pool_loop<T>(op); };
-  emit_items(l, {"Pool", {x}, {y}, values_of(op.window, op.pads_after, y)}, pixels,
+  Launch launch{"Pool", {x}, {y}, values_of(op.window, op.pads_after, y)};
+  if (!is_arg) launch.rowwise = rows_under(op.window, x, false);
+  emit_items(l, std::move(launch), pixels,
              (op.window.taps() + 2) * ceil_div(x.dim(-1), is_arg ? 1 : 12),
              x.dtype == DType::F32 ? loop(0.0F) : loop(0.0));
 }

@@ -32,8 +32,9 @@ struct SoftmaxKernel {
     split = Split(call.in[0].dim(0), 40 + (0.7 * call.in[0].dim(1)), call.threads);
     return split.tasks();
   }
-  void run(const Call& call, Task task) const {
-    functions.softmax(rows_of(call, split[task.index]), log);
+  void run(const Call& call, Task task) const { run_rows(call, split[task.index], task); }
+  void run_rows(const Call& call, Range rows, Task /*task*/) const {
+    functions.softmax(rows_of(call, rows), log);
   }
 
   bool log = false;
@@ -48,10 +49,11 @@ struct NormalizeKernel {
     return split.tasks();
   }
 
-  void run(const Call& call, Task task) const {
+  void run(const Call& call, Task task) const { run_rows(call, split[task.index], task); }
+  void run_rows(const Call& call, Range range, Task task) const {
     constexpr int64_t kBlockElements = 4096;
     const int64_t size = call.in[0].dim(1);
-    const Range range = split[task.index];
+
     const int64_t most =
         epilogue.has_rest() ? round_up(ceil_div(kBlockElements, size), 4) : range.size();
     for_each_block(range, most, [&](Range rows) {
@@ -72,13 +74,15 @@ struct NormalizeKernel {
 
 template <>
 void lower(const Softmax& op, Lowering& l) {
-  l.emit(SoftmaxKernel{op.log},
-         {.name = "Softmax", .in = {input_rows(l)}, .out = {*l.output_rows(0).as_rows()}});
+  l.emit(SoftmaxKernel{op.log}, {.name = "Softmax",
+                                 .in = {input_rows(l)},
+                                 .out = {*l.output_rows(0).as_rows()},
+                                 .rowwise = Rowwise()});
 }
 
 template <>
 void lower(const Normalize& op, Lowering& l) {
-  Launch launch{.name = "Normalize", .in = {input_rows(l)}};
+  Launch launch{.name = "Normalize", .in = {input_rows(l)}, .rowwise = Rowwise()};
   const Epilogue epilogue(op.epilogue, 1, l, launch, true);
   epilogue.emit(NormalizeKernel{op.epsilon, op.centred, epilogue}, std::move(launch), l);
 }

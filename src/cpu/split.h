@@ -4,14 +4,9 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "plan/kernel.h"
+
 namespace ingot::cpu {
-
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-};
 
 // Part `index` of `count` items cut into `parts` that differ by at most one.
 inline Range part_of(int64_t count, int64_t parts, int64_t index) {

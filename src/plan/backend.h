@@ -2,15 +2,27 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/ops/window.h"
 #include "plan/kernel.h"
 #include "plan/operand.h"
 
 namespace ingot {
+
+struct Schedule;
+
+// A row is a position along all axes but the last. This says that the kernel can compute any rows
+// of its one output, and that it needs only the same rows of its inputs for that.
+struct Rowwise {
+  bool has_weights = false;      // but all of input 1
+  std::optional<Window> window;  // but the rows of input 0 that are under this
+  Shape image;                   // the spatial sizes of that input
+};
 
 // One kernel's work, in symbolic sizes.
 struct Launch {
@@ -20,6 +32,7 @@ struct Launch {
   Shape values;  // dims that the kernel wants evaluated
   Dim scratch;   // bytes for each thread
   Dim flops;     // for profiles, where arithmetic is the limit
+  std::optional<Rowwise> rowwise;
 };
 
 // What a back end may ask for while it lowers one node to any number of launches.
@@ -76,6 +89,8 @@ class Backend {
   virtual void lower(const Op& op, Lowering& lowering) const = 0;
   // The operands have one type and any strides.
   virtual void copy(const Operand& from, const Operand& to, Lowering& lowering) const = 0;
+  // May merge steps and shrink the buffers between them, before memory is planned.
+  virtual void regroup(Schedule& schedule) const = 0;
 };
 
 }  // namespace ingot

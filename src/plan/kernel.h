@@ -11,6 +11,13 @@
 
 namespace ingot {
 
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+};
+
 struct TensorRef {
   std::byte* data = nullptr;
   DType dtype = DType::F32;
@@ -45,6 +52,7 @@ struct Call {
 struct Task {
   int64_t index = 0;
   std::byte* scratch = nullptr;  // this thread's own, aligned, with undefined contents
+  bool input_is_cached = false;  // the first input was made just now, by this thread
 };
 
 // A kernel is any copyable type with these two methods, neither of which allocates. Each context
@@ -59,6 +67,9 @@ class Kernel {
   // Neighbouring tasks tend to share a thread. May throw RunError.
   virtual void run(const Call& call, Task task) const = 0;
 
+  // Only if its launch is Rowwise: computes those rows, in the place of its tasks.
+  virtual void run_rows(const Call& call, Range rows, Task task) const = 0;
+
   virtual std::unique_ptr<Kernel> clone() const = 0;
 };
 
@@ -69,6 +80,9 @@ class KernelOf final : public Kernel {
 
   int64_t prepare(const Call& call) override { return body_.prepare(call); }
   void run(const Call& call, Task task) const override { body_.run(call, task); }
+  void run_rows(const Call& call, Range rows, Task task) const override {
+    if constexpr (requires { &Body::run_rows; }) body_.run_rows(call, rows, task);
+  }
   std::unique_ptr<Kernel> clone() const override { return std::make_unique<KernelOf>(body_); }
 
  private:

@@ -8,6 +8,7 @@
 #include "graph/ops/control.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/sources.h"
+#include "plan/waves.h"
 
 namespace ingot {
 namespace {
@@ -45,8 +46,9 @@ class Planner final : public Lowering {
     for (const Node& node : graph_.nodes) {
       with_context(node.source, [&] { plan_node(node); });
     }
-    close_stage();
-    pack_arenas();
+    backend_.regroup(schedule_);
+    for (Stage& stage : schedule_.stages) add_scratch(stage);
+    plan_memory(schedule_);
     return std::move(schedule_);
   }
 
@@ -82,7 +84,6 @@ class Planner final : public Lowering {
   }
 
   void launch(std::shared_ptr<const Kernel> kernel, Launch work) override {
-    scratch_ = max(scratch_, work.scratch);
     add_step({.launch = std::move(work), .kernel = std::move(kernel)});
   }
 
@@ -113,7 +114,7 @@ class Planner final : public Lowering {
     Operand whole{static_cast<uint32_t>(schedule_.buffers.size()), type.dtype, type.shape,
                   dense_strides(type.shape), 0};
     schedule_.buffers.push_back(std::move(buffer));
-    uses_.emplace_back();
+
     return whole;
   }
 
@@ -282,7 +283,6 @@ class Planner final : public Lowering {
       }
     });
     add_step(std::move(step));
-    close_stage();
     schedule_.stages.emplace_back();
     for (const Dim& dim : node.op.defines()) {
       if (!symbols_.emplace(dim.as_symbol()->id, stage()).second) {
@@ -297,54 +297,16 @@ class Planner final : public Lowering {
   }
 
   void add_step(Step step) {
-    std::vector<Step>& steps = schedule_.stages.back().steps;
-    const auto is_being_written = [&](const Operand& x) {
-      return uses_[x.buffer].written == wave_;
-    };
     step.source = node_ != nullptr ? node_->source : "";
-    step.waits = schedule_.threads == 1 || steps.empty() || !step.kernel || launches_ != 0 ||
-                 std::ranges::any_of(step.launch.in, is_being_written);
-    if (step.waits) ++wave_;
-    ++launches_;
-    for (const Operand& in : step.launch.in) touch(in.buffer, wave_);
-    for (const Operand& out : step.launch.out) touch(out.buffer, wave_).written = wave_;
-    steps.push_back(std::move(step));
+    step.waits = launches_++ != 0;  // as one node's launches may write the same elements
+    schedule_.stages.back().steps.push_back(std::move(step));
   }
 
-  struct Use {
-    int64_t first = kUnbounded;
-    int64_t last = -1;
-    int64_t written = -1;
-  };
-
-  Use& touch(uint32_t buffer, int64_t wave) {
-    Use& use = uses_[buffer];
-    use.first = std::min(use.first, wave);
-    use.last = std::max(use.last, wave);
-    return use;
-  }
-
-  void close_stage() {
-    const Dim bytes = ceil_div(std::exchange(scratch_, 0), kAlignment) * kAlignment;
-    const uint32_t scratch = temporary({DType::U8, {schedule_.threads, bytes}}).buffer;
-    schedule_.stages.back().scratch = scratch;
-    touch(scratch, first_wave_);
-    touch(scratch, std::max(wave_, first_wave_));
-    first_wave_ = wave_ + 1;
-  }
-
-  void pack_arenas() {
-    std::vector<std::vector<Lifetime>> lifetimes(schedule_.stages.size());
-    for (uint32_t index = 0; index < uses_.size(); ++index) {
-      const Buffer& buffer = schedule_.buffers[index];
-      const Use& use = uses_[index];
-      if (buffer.home != Home::Arena || use.last < 0) continue;
-      const Dim bytes = element_count(buffer.type.shape) * size_of(buffer.type.dtype);
-      lifetimes[buffer.stage].push_back({index, use.first, use.last, bytes.typical()});
-    }
-    for (size_t i = 0; i < lifetimes.size(); ++i) {
-      schedule_.stages[i].arena = Arena(std::move(lifetimes[i]));
-    }
+  void add_scratch(Stage& stage) {
+    Dim most = 0;
+    for (const Step& step : stage.steps) most = max(most, step.launch.scratch);
+    stage.scratch =
+        temporary({DType::U8, {schedule_.threads, ceil_div(most, kAlignment) * kAlignment}}).buffer;
   }
 
   const Graph& graph_;
@@ -361,12 +323,8 @@ class Planner final : public Lowering {
   std::unordered_map<const Node*, std::vector<Operand>> parts_;
   std::unordered_map<const Node*, std::pair<uint32_t, bool>> settled_;
 
-  std::vector<Use> uses_;  // by buffer
   const Node* node_ = nullptr;
   int64_t launches_ = 0;  // of the present node
-  int64_t wave_ = 0;
-  int64_t first_wave_ = 1;  // of the present stage
-  Dim scratch_;
 };
 
 }  // namespace

@@ -27,12 +27,11 @@ struct Buffer {
   Tensor constant;
 };
 
-struct Schedule;
-
 struct Step {
   std::string source;
   Launch launch;
   std::shared_ptr<const Kernel> kernel;  // null for a control step
+  Dim runs = 1;                          // 0 for the sizes at which other steps do its work
   bool waits = true;  // false if it is independent of all steps since the last one that waits
 
   Op control;                    // ReadDims, If or Loop, which the runtime carries out

@@ -44,6 +44,7 @@ struct BoundStage final : Work {
     Extent out;
     Extent values;
     Slot flops = 0;
+    Slot runs = 0;
     Call call;
   };
   struct BoundOperand {
@@ -217,6 +218,7 @@ class Frame::State {
       next.out = add_operands(bound, step.launch.out);
       next.values = add_numbers(bound, step.launch.values);
       next.flops = dims_.add(step.launch.flops);
+      next.runs = dims_.add(step.runs);
     }
     if (has_control && !control_of(index).bodies.empty()) {
       bound.subgraphs = std::make_unique<Subgraphs>(control_of(index), symbol_values_);
@@ -289,7 +291,7 @@ class Frame::State {
       const Step& step = bound.stage.steps[i];
       const auto has_elements = [](const TensorRef& t) { return checked_product(t.dims) != 0; };
       bound.tasks[i] = {0, step.waits};
-      if (std::ranges::none_of(call.out, has_elements)) continue;
+      if (dims_[bound.steps[i].runs] == 0 || std::ranges::none_of(call.out, has_elements)) continue;
       with_context(step.source,
                    [&] { bound.tasks[i].tasks = bound.steps[i].kernel->prepare(call); });
     }

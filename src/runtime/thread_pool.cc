@@ -131,7 +131,7 @@ void Job::deal(std::span<const Step> steps) {
     for (int lane = 0; lane < threads_; ++lane) {
       Share* share = &shares_[(lane * steps_) + index];
       const int64_t before = index == 0 ? 0 : share[-1].end;
-      const cpu::Range part = cpu::part_of(tasks, threads_, lane);
+      const Range part = cpu::part_of(tasks, threads_, lane);
       *share = {before + part.size(), part.begin - before};
     }
   }

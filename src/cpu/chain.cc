@@ -1,0 +1,329 @@
+// Finds the chains.
+#include "cpu/chain.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+#include "core/aligned_buffer.h"
+#include "core/checked.h"
+#include "cpu/blocking.h"
+
+namespace ingot::cpu {
+namespace {
+
+constexpr size_t kMostMembers = 8;
+constexpr int64_t kCacheBytes = 320 << 10;  // that may be counted on to stay in a core's cache
+
+// An operand as rows that lie evenly in its buffer, from the buffer's first.
+struct Rows {
+  Dim count;
+  int64_t pitch = 0;  // in bytes
+  int64_t offset = 0;
+
+  static std::optional<Rows> of(const Operand& operand) {
+    const std::optional<Operand> matrix = operand.as_rows();
+    if (!matrix || !matrix->dim(1).is_constant() || matrix->dim(0) == 1) return std::nullopt;
+    const int64_t pitch = matrix->strides[0].known().value_or(-1);
+    const int64_t offset = matrix->offset.known().value_or(-1);
+    const int64_t width = matrix->dim(1).value();
+    if (width == 0 || offset < 0 || offset + width > pitch) return std::nullopt;
+    return Rows{matrix->dim(0), pitch * size_of(operand.dtype), offset * size_of(operand.dtype)};
+  }
+
+  bool lines_up_with(const Rows& other) const {
+    return pitch == other.pitch && count == other.count;
+  }
+};
+
+// What matters about a step that can be in a chain.
+struct Link {
+  const Step* step = nullptr;
+  Rows out;
+  std::vector<std::optional<Rows>> in;  // none for an input that is not read row by row
+  int64_t weight_bytes = 0;
+  double cycles = 0;
+
+  static std::optional<Link> of(const Step& step, const Schedule& schedule) {
+    const Launch& launch = step.launch;
+    const std::optional<Rows> out = launch.rowwise ? Rows::of(launch.out[0]) : std::nullopt;
+    if (!out) return std::nullopt;
+    Link link{&step, *out};
+    for (size_t i = 0; i < launch.in.size(); ++i) {
+      const Operand& in = launch.in[i];
+      const bool is_weights = i == 1 && launch.rowwise->has_weights;
+      if (is_weights) link.weight_bytes = element_count(in.shape).typical() * size_of(in.dtype);
+      const bool is_given = schedule.buffers[in.buffer].home == Buffer::Home::Constant;
+      link.in.push_back(is_weights || is_given ? std::nullopt : Rows::of(in));
+    }
+    link.cycles = (static_cast<double>(launch.flops.typical()) / 2 / kMacsPerCycle) +
+                  (0.2 * static_cast<double>(element_count(launch.out[0].shape).typical()));
+    return link;
+  }
+
+  const Launch& launch() const { return step->launch; }
+  double rows() const { return std::max<double>(out.count.typical(), 1); }
+};
+
+// The steps from the first that touches a buffer to the last, counted through all stages.
+std::vector<Range> spans_of_use(const Schedule& schedule) {
+  std::vector<Range> spans(schedule.buffers.size(), {kUnbounded, 0});
+  int64_t index = 0;
+  for (const Stage& stage : schedule.stages) {
+    for (const Step& step : stage.steps) {
+      for (const auto* operands : {&step.launch.in, &step.launch.out}) {
+        for (const Operand& operand : *operands) {
+          spans[operand.buffer] = {std::min(spans[operand.buffer].begin, index), index + 1};
+        }
+      }
+      ++index;
+    }
+  }
+  return spans;
+}
+
+// A run of steps that may become a chain.
+class Candidate {
+ public:
+  // Returns false if neither this run nor a longer one can be a chain.
+  bool add(const Link& link) {
+    const size_t index = links_.size();
+    bool reads_chain = false;
+    for (size_t i = 0; i < link.in.size(); ++i) {
+      const auto found = made_.find(link.launch().in[i].buffer);
+      if (found == made_.end()) continue;
+      Made& made = found->second;
+      if (!link.in[i] || !link.in[i]->lines_up_with(made.rows)) return false;
+      if (i == 0 && link.launch().rowwise->window) {
+        if (pivot_ != 0) return false;
+        pivot_ = index;
+        pivot_buffer_ = found->first;
+      } else if (made.writer < pivot_ || made.rows.count != link.out.count) {
+        return false;
+      }
+      made.is_read = reads_chain = true;
+    }
+    if (index != pivot_ && link.out.count != links_.back()->out.count) return false;
+    const Made& made =
+        made_.try_emplace(link.launch().out[0].buffer, link.out, index).first->second;
+    if (made.writer < pivot_ || !made.rows.lines_up_with(link.out)) return false;
+    links_.push_back(&link);
+    waits_ += reads_chain ? 1 : 0;
+    return true;
+  }
+
+  // In cycles, at typical sizes. `steps` are the run's, as in `uses`.
+  double gain(const Schedule& schedule, const std::vector<Range>& uses, Range steps) {
+    constexpr double kWaitCycles = 1500;
+    const int threads = schedule.threads;
+    if (!is_symbolic() && rows() < least_rows(threads)) return 0;
+    double gain = threads == 1 ? 0 : waits_ * kWaitCycles;
+    for (auto& [index, made] : made_) {
+      const Buffer& buffer = schedule.buffers[index];
+      const Dim bytes = made.rows.count * made.rows.pitch;
+      made.is_private = buffer.home == Buffer::Home::Arena && uses[index].begin >= steps.begin &&
+                        uses[index].end <= steps.end;
+      if (!made.is_private && made.writer < pivot_) return 0;
+      // Memory that threads take turns to own is slow to write, however small it is.
+      const bool is_costly = threads > 1 || !bytes.is_constant() || bytes.value() > kCacheBytes;
+      const double saving = made.is_private ? 0.06 : made.is_read ? 0.01 : 0;
+      if (is_costly) gain += saving * static_cast<double>(bytes.typical()) / threads;
+    }
+    for (size_t i = 0; threads > 1 && i < pivot_; ++i) {
+      gain -= links_[i]->cycles / links_[i]->rows() * halo_rows() * (threads - 1) / threads;
+    }
+    return gain;
+  }
+
+  // Appends the chain, and if it may have too few rows to share out, its members too. The buffers
+  // that the chain keeps in bands shrink to what the members then need.
+  void emit(Schedule& schedule, std::vector<Step>& steps) const {
+    Step step = chain_step(schedule.threads);
+    const bool has_fallback = is_symbolic() && schedule.threads > 1;
+    std::optional<Dim> overflows;
+    for (const auto& [index, made] : made_) {
+      if (!made.is_private) continue;
+      const double share = links_[made.writer]->rows() / rows();
+      const int64_t most =
+          has_fallback ? static_cast<int64_t>(least_rows(schedule.threads) * share) : 0;
+      const Dim flag = is_less(most, made.rows.count);
+      overflows = overflows ? max(*overflows, flag) : flag;
+      schedule.buffers[index].type = {DType::U8, {min(made.rows.count, most), made.rows.pitch}};
+    }
+    if (has_fallback) {
+      const Dim has_enough = is_less(least_rows(schedule.threads), links_.back()->out.count);
+      step.runs = overflows ? max(*overflows, has_enough) : has_enough;
+    }
+    const Dim falls_back = 1 - step.runs;
+    if (step.runs != 0) steps.push_back(std::move(step));
+    for (size_t i = 0; falls_back != 0 && i < links_.size(); ++i) {
+      steps.emplace_back(*links_[i]->step).runs = falls_back;
+    }
+  }
+
+ private:
+  // A buffer that the chain writes.
+  struct Made {
+    Made(Rows written, size_t first_writer) : rows(std::move(written)), writer(first_writer) {}
+
+    Rows rows;
+    size_t writer;
+    bool is_read = false;
+    bool is_private = false;
+  };
+
+  bool is_symbolic() const { return !links_.back()->out.count.is_constant(); }
+  double rows() const { return links_.back()->rows(); }
+  // Rows before the pivot for each one after it.
+  double growth() const { return links_[0]->rows() / rows(); }
+  const Rowwise& pivot() const { return *links_[pivot_]->launch().rowwise; }
+  int64_t span() const {
+    return ((pivot().window->kernel[0] - 1) * pivot().window->dilations[0]) + 1;
+  }
+
+  static Dim line_rows(const Shape& image) { return element_count(std::span(image).subspan(1)); }
+
+  // That two neighbouring tasks both compute.
+  int64_t halo_rows() const {
+    if (pivot_ == 0) return 0;
+    return std::max<int64_t>(span() - pivot().window->strides[0], 0) *
+           line_rows(pivot().image).typical();
+  }
+
+  bool keeps_weights_cached() const {
+    int64_t bytes = 0;
+    for (const Link* link : links_) bytes += link->weight_bytes;
+    return bytes <= kCacheBytes;
+  }
+
+  // With fewer, threads do better to share out the columns of each step.
+  int64_t least_rows(int threads) const {
+    if (threads == 1) return 0;
+    return threads * std::max<int64_t>(keeps_weights_cached() ? 8 : 20, 2 * halo_rows() / growth());
+  }
+
+  int64_t band_rows() const {
+    if (!keeps_weights_cached()) return 128;
+    double bytes = 1;
+    for (const auto& [index, made] : made_) {
+      bytes += made.rows.pitch * (made.writer < pivot_ ? growth() : 1);
+    }
+    return std::clamp<int64_t>(kCacheBytes / 2 / bytes, 64, 512);
+  }
+
+  Step chain_step(int threads) const {
+    Chain chain{.pivot = pivot_, .band_rows = band_rows()};
+    chain.least_rows = std::max<int64_t>(chain.band_rows, 16 * halo_rows() / growth());
+    ChainSizes<Dim> sizes{.output_line_rows = 1};
+    if (const std::optional<Window>& window = pivot().window) {
+      chain.stride = window->strides[0];
+      chain.span = span();
+      const Dim line = line_rows(pivot().image);
+      sizes = {
+          .pivot_band_rows = static_cast<int64_t>(chain.band_rows * growth()) + (chain.span * line),
+          .lines = pivot().image[0],
+          .line_rows = line,
+          .pad = window->pads_before[0],
+          .output_lines = window->output[0],
+          .output_line_rows = line_rows(window->output)};
+    }
+    Dim band_bytes = kAlignment;
+    std::map<uint32_t, size_t> bands;
+    for (const auto& [index, made] : made_) {
+      if (!made.is_private) continue;
+      const bool is_pivots = pivot_ != 0 && index == pivot_buffer_;
+      if (is_pivots) chain.pivot_band = bands.size();
+      band_bytes = band_bytes + kAlignment +
+                   ((is_pivots ? sizes.pivot_band_rows : chain.band_rows) * made.rows.pitch);
+      bands.emplace(index, bands.size());
+      chain.row_bytes.push_back(made.rows.pitch);
+    }
+
+    Step step{.source = links_[0]->step->source, .waits = threads > 1};
+    Launch& whole = step.launch;
+    for (const Link* link : links_) {
+      const Launch& launch = link->launch();
+      Chain::Member member{link->step->kernel, launch.in.size(), launch.values.size(),
+                           made_.contains(launch.in[0].buffer)};
+      for (size_t i = 0; i <= launch.in.size(); ++i) {
+        const bool is_output = i == launch.in.size();
+        const auto band = bands.find(is_output ? launch.out[0].buffer : launch.in[i].buffer);
+        if (band == bands.end()) continue;
+        member.redirects.push_back(
+            {is_output, i, band->second, (is_output ? link->out : *link->in[i]).offset});
+      }
+      chain.members.push_back(std::move(member));
+      chain.row_cycles += link->cycles / rows();
+      whole.name += (whole.name.empty() ? "" : " > ") + launch.name;
+      whole.in.insert(whole.in.end(), launch.in.begin(), launch.in.end());
+      whole.out.insert(whole.out.begin(), launch.out[0]);
+      whole.values.insert(whole.values.end(), launch.values.begin(), launch.values.end());
+      whole.flops = whole.flops + launch.flops;
+      sizes.member_scratch = max(sizes.member_scratch, launch.scratch);
+    }
+    whole.values.insert(whole.values.end(),
+                        {sizes.member_scratch, sizes.pivot_band_rows, sizes.lines, sizes.line_rows,
+                         sizes.pad, sizes.output_lines, sizes.output_line_rows});
+    whole.scratch = sizes.member_scratch + band_bytes;
+    step.kernel = chain_kernel(std::move(chain));
+    return step;
+  }
+
+  std::vector<const Link*> links_;
+  std::map<uint32_t, Made> made_;
+  size_t pivot_ = 0;
+  uint32_t pivot_buffer_ = 0;
+  int waits_ = 0;  // that the chain saves
+};
+
+// `first` is the stage's first step, as in `uses`.
+void chain_stage(Schedule& schedule, Stage& stage, const std::vector<Range>& uses, int64_t first) {
+  const size_t count = stage.steps.size();
+  std::vector<std::optional<Link>> links;
+  for (const Step& step : stage.steps) links.push_back(Link::of(step, schedule));
+
+  // For each step, the best way to cut those from there on.
+  struct Cut {
+    double gain = 0;
+    size_t next = 0;
+    std::optional<Candidate> chain;
+  };
+  std::vector<Cut> cuts(count + 1);
+  for (size_t begin = count; begin-- > 0;) {
+    cuts[begin] = {cuts[begin + 1].gain, begin + 1};
+    Candidate candidate;
+    for (size_t end = begin + 1; end <= std::min(count, begin + kMostMembers); ++end) {
+      if (!links[end - 1] || !candidate.add(*links[end - 1])) break;
+      if (end == begin + 1) continue;
+      const Range steps{first + static_cast<int64_t>(begin), first + static_cast<int64_t>(end)};
+      const double gain = candidate.gain(schedule, uses, steps);
+      if (gain > 0 && gain + cuts[end].gain > cuts[begin].gain)
+        cuts[begin] = {gain + cuts[end].gain, end, candidate};
+    }
+  }
+
+  std::vector<Step> steps;
+  for (size_t index = 0; index < count; index = cuts[index].next) {
+    if (cuts[index].chain) {
+      cuts[index].chain->emit(schedule, steps);
+    } else {
+      steps.push_back(std::move(stage.steps[index]));
+    }
+  }
+  stage.steps = std::move(steps);
+}
+
+}  // namespace
+
+void form_chains(Schedule& schedule) {
+  if (std::getenv("NOCHAIN")) return;
+  const std::vector<Range> uses = spans_of_use(schedule);
+  int64_t first = 0;
+  for (Stage& stage : schedule.stages) {
+    const int64_t count = std::ssize(stage.steps);
+    if (count > 1) chain_stage(schedule, stage, uses, first);
+    first += count;
+  }
+}
+
+}  // namespace ingot::cpu
