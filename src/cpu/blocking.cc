@@ -96,7 +96,7 @@ Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& depth
   if (storage == Storage::Plain)
     return kPlainDepthBlock * (kColumnBlock + (2 * kPanelWidth)) * sizeof(float);
   const int64_t pitch = row_pitch(BalancedLayout(depth.value(), 1).block_depth);
-  return (std::min(rows.bounds().hi, most_balanced_rows(depth.value())) * pitch * sizeof(float)) +
+  return (min(rows, most_balanced_rows(depth.value())) * pitch * sizeof(float)) +
          (kMostBlockRows * sizeof(RowScale));
 }
 

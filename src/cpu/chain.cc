@@ -227,6 +227,8 @@ class Candidate {
           .output_lines = window->output[0],
           .output_line_rows = line_rows(window->output)};
     }
+    sizes.band_rows = min(max(links_[0]->out.count, links_.back()->out.count), chain.band_rows);
+    sizes.pivot_band_rows = min(sizes.pivot_band_rows, links_[0]->out.count);
     Dim band_bytes = kAlignment;
     std::map<uint32_t, size_t> bands;
     for (const auto& [index, made] : made_) {
@@ -234,7 +236,7 @@ class Candidate {
       const bool is_pivots = pivot_ != 0 && index == pivot_buffer_;
       if (is_pivots) chain.pivot_band = bands.size();
       band_bytes = band_bytes + kAlignment +
-                   ((is_pivots ? sizes.pivot_band_rows : chain.band_rows) * made.rows.pitch);
+                   ((is_pivots ? sizes.pivot_band_rows : sizes.band_rows) * made.rows.pitch);
       bands.emplace(index, bands.size());
       chain.row_bytes.push_back(made.rows.pitch);
     }
@@ -262,8 +264,8 @@ class Candidate {
       sizes.member_scratch = max(sizes.member_scratch, launch.scratch);
     }
     whole.values.insert(whole.values.end(),
-                        {sizes.member_scratch, sizes.pivot_band_rows, sizes.lines, sizes.line_rows,
-                         sizes.pad, sizes.output_lines, sizes.output_line_rows});
+                        {sizes.member_scratch, sizes.band_rows, sizes.pivot_band_rows, sizes.lines,
+                         sizes.line_rows, sizes.pad, sizes.output_lines, sizes.output_line_rows});
     whole.scratch = sizes.member_scratch + band_bytes;
     step.kernel = chain_kernel(std::move(chain));
     return step;

@@ -29,11 +29,12 @@ class ChainKernel {
       in = in.subspan(member.inputs);
       values = values.subspan(member.values);
     }
-    sizes_ = {values[0], values[1], values[2], values[3], values[4], values[5], values[6]};
+    sizes_ = {values[0], values[1], values[2], values[3],
+              values[4], values[5], values[6], values[7]};
     int64_t place = round_up(sizes_.member_scratch, kAlignment);
     for (size_t band = 0; band < places_.size(); ++band) {
       places_[band] = place;
-      const int64_t rows = is_pivot_band(band) ? sizes_.pivot_band_rows : chain_.band_rows;
+      const int64_t rows = is_pivot_band(band) ? sizes_.pivot_band_rows : sizes_.band_rows;
       place += round_up(rows * chain_.row_bytes[band], kAlignment);
     }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 
 #include "cpu/lower.h"
 
@@ -93,14 +92,14 @@ Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Lau
   addend_ = peel(Fn::Add, false);
 
   for (const Fn fn : {Fn::Max, Fn::Clip}) {
-    std::array bounds{NAN, std::numeric_limits<float>::infinity()};
+    std::array bounds{NAN, 0.F};
     const Ints args = peeler.peek(fn).value_or(Ints());
     for (size_t i = 0; i < args.size(); ++i) {
       const Tensor* bound = l.constant(node_input(args[i]));
       bounds[i] = bound != nullptr && bound->size() == 1 ? bound->values<float>()[0] : NAN;
     }
     if (std::isnan(bounds[0]) || std::isnan(bounds[1])) continue;
-    clamp_ = {.clamps = true, .low = bounds[0], .high = bounds[1]};
+    clamp_ = {.has_low = true, .has_high = fn == Fn::Clip, .low = bounds[0], .high = bounds[1]};
     peeler.take();
     break;
   }

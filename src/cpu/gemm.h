@@ -15,7 +15,8 @@ struct Finish {
   const float* bias = nullptr;  // for each column
   const float* addend = nullptr;
   int64_t addend_stride = 0;
-  bool clamps = false;
+  bool has_low = false;
+  bool has_high = false;
   float low = 0;
   float high = 0;
 
@@ -32,7 +33,7 @@ struct Finish {
 // What balancing did to a row of the left operand.
 struct RowScale {
   float inverse = 1;
-  float pair_sum = 0;  // of a[k] * a[k + 1] over every third k; NaN if it could not be balanced
+  float pair_sum = 0;  // of -a[k] * a[k + 1] over every third k; NaN if it could not be balanced
 };
 
 // Memory to fetch into the cache during products. Each tile takes the next run, a little with each

@@ -1,6 +1,7 @@
 #include "plan/schedule.h"
 
 #include <algorithm>
+#include <deque>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -303,8 +304,15 @@ class Planner final : public Lowering {
   }
 
   void add_scratch(Stage& stage) {
-    Dim most = 0;
-    for (const Step& step : stage.steps) most = max(most, step.launch.scratch);
+    // Pairwise, as a formula may only be so deep.
+    std::deque<Dim> sizes{0};
+    std::unordered_set<Dim, DimHash> seen;
+    for (const Step& step : stage.steps) {
+      if (seen.insert(step.launch.scratch).second) sizes.push_back(step.launch.scratch);
+    }
+    for (; sizes.size() > 1; sizes.erase(sizes.begin(), sizes.begin() + 2))
+      sizes.push_back(max(sizes[0], sizes[1]));
+    const Dim& most = sizes[0];
     stage.scratch =
         temporary({DType::U8, {schedule_.threads, ceil_div(most, kAlignment) * kAlignment}}).buffer;
   }

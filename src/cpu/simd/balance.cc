@@ -67,7 +67,7 @@ void balance_rows(const RowsToBalance& given) {
         continue;
       }
       const int power = exponent_of(twice_mean_square) >> 1;
-      p.scales[r] = {two_to(power), p.scales[r].pair_sum * two_to(-2 * power)};
+      p.scales[r] = {two_to(power), -p.scales[r].pair_sum * two_to(-2 * power)};
       float* to = p.to + (r * p.to_stride);
       const Vector scale = splat(two_to(-power));
       for (int64_t k = 0; power != 0 && k < p.depth; k += kLanes)

@@ -42,14 +42,15 @@ HWY_INLINE void finish_tile(Vector (&tile)[kRows][kVectors], const Finish& finis
       });
     });
   }
-  if (finish.clamps) {
-    const Vector low = splat(finish.low);
-    const Vector high = splat(finish.high);
+  const auto bound = [&](float value, const auto& apply) HWY_ATTR {
     unrolled<kRows>([&](int r) HWY_ATTR {
-      unrolled<kVectors>([&](int v)
-                             HWY_ATTR { tile[r][v] = at_most(at_least(tile[r][v], low), high); });
+      unrolled<kVectors>([&](int v) HWY_ATTR { tile[r][v] = apply(tile[r][v], splat(value)); });
     });
-  }
+  };
+  [[clang::always_inline]] if (finish.has_low)
+    bound(finish.low, at_least<Vector>);
+  [[clang::always_inline]] if (finish.has_high)
+    bound(finish.high, at_most<Vector>);
   to += (row * to_stride) + column;
   unrolled<kRows>([&](int r) HWY_ATTR {
     if (r >= rows) return;

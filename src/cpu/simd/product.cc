@@ -97,7 +97,7 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     const float* pair_sums = strip.b + (p.depth * kPanelWidth);
     [[clang::always_inline]] if (kPairs) {
       for_each_sum([&](int r, int v) HWY_ATTR {
-        return splat(-p.scales[row + r].pair_sum) - load(pair_sums + place(v));
+        return splat(p.scales[row + r].pair_sum) - load(pair_sums + place(v));
       });
     } else if (p.accumulates && p.scales == nullptr) {
       for_each_sum(earlier);
