@@ -2,7 +2,6 @@
 #include "cpu/chain.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 
 #include "core/aligned_buffer.h"
@@ -318,7 +317,6 @@ void chain_stage(Schedule& schedule, Stage& stage, const std::vector<Range>& use
 }  // namespace
 
 void form_chains(Schedule& schedule) {
-  if (std::getenv("NOCHAIN")) return;
   const std::vector<Range> uses = spans_of_use(schedule);
   int64_t first = 0;
   for (Stage& stage : schedule.stages) {

@@ -71,7 +71,7 @@ def test_info():
     ingot("compile m.onnx -o m.ingot --shape x=2..8,24")
     text = ingot("info m.ingot")
     assert all(part in text for part in ("float32[x[0]=2..8,24]", "lower bound", "without reuse"))
-    assert "grows with batch" in ingot("info m.onnx")
+    assert "grows with batch" in ingot("info m.onnx --opt none")
     assert "MatMul" in ingot("info m.ingot --graph")
 
     top, given = (json.loads(ingot(f"info m.ingot --json {s}")) for s in ("", "--shape x=2,24"))

@@ -297,7 +297,7 @@ FLAT_INDICES = f"{ITEM_NUMBERS} flat = Reshape(t, minus_one) o = Mul(i, four) j 
         "m = Slice(t, minus_one, far_left, zero, minus_one)",
         "u = Transpose(t) gram = MatMul(u, t) m = MatMul(t, gram)",
         "u = Transpose(t) s = Shape(t) m = Reshape(u, s)",
-        "n = Shape<end = 1>(t) f = Cast<to = 1>(n) m = Mul(t, f)",
+        "n = Shape<end = 1>(t) f = Cast<to = 1>(n) c = CumSum(t, one) m = Mul(c, f)",
         f"{ITEM_NUMBERS} f = Cast<to = 1>(i) m = Mul(t, f)",
         f"{ITEM_NUMBERS} j = Add(i, minus_one) m = GatherND(t, j)",
         f"{FLAT_INDICES} k = Add(j, minus_one) m = Gather(flat, k)",
