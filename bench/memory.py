@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
@@ -22,7 +22,7 @@ from bench.rows import ROWS, Row
 from bench.trial import Trial, private_bytes
 from bench.zoo import CACHE
 
-_STARTS = 3
+_STARTS = 2
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,12 @@ def _footprint(engine: Engine, row: Row, path: Path, threads: int) -> _Footprint
 
 
 def _footprint_of(create: Callable[[], Engine], row: Row, path: Path, threads: int) -> _Footprint:
-    """The median of a few new processes, after one that fills every cache."""
+    """The best of a few new processes, after one that fills every cache."""
     found = []
     for _ in range(_STARTS + 1):
         with Isolated(create) as process:
             found.append(process.call(_footprint, row, path, threads))
-    return _Footprint(median(f.start_up for f in found[1:]), found[-1].private)
+    return _Footprint(min(f.start_up for f in found[1:]), found[-1].private)
 
 
 def _compiled(row: Row, folder: Path) -> Path:

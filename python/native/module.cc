@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <mutex>
 
@@ -19,7 +20,24 @@ namespace {
 
 using Access = ArrayViews::Access;
 using Range = std::pair<int64_t, int64_t>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      // Python is exiting, and ends daemon threads by unwinding them. That would abort from here.
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
 
 void set_python_error(const char* kind, std::string_view message) {
   PyErr_SetObject(nb::module_::import_("ingot._errors").attr(kind).ptr(), to_text(message).ptr());
@@ -115,7 +133,7 @@ class NativeModel {
     const ArrayViews targets =
         out.is_none() ? ArrayViews() : ArrayViews(out, "output", Access::Write, adopt);
     {
-      const nb::gil_scoped_release release;
+      const WithoutGil release;
       context.run(given.views(), targets.views());
     }
     nb::dict results;
@@ -174,7 +192,7 @@ NativeModel open_model(const nb::bytes& source, bool is_path, const CompileOptio
                          share(source)};
   std::shared_ptr<Model> model;
   {
-    const nb::gil_scoped_release release;
+    const WithoutGil release;
     const Source opened = is_path ? Source::of_file(path) : Source{"", data};
     model = compiles ? compile_model(opened, options, count)
                      : load_model(opened, options, count, use_cache);
@@ -206,14 +224,14 @@ void bind_model(nb::module_& module) {
            [](const NativeModel& self, const nb::bytes& path, const nb::bytes& side_file) {
              const std::string target = path_of(path);
              const SaveOptions options{.side_file = path_of(side_file)};
-             const nb::gil_scoped_release release;
+             const WithoutGil release;
              self->save(target, options);
            })
       .def("bind",
            [](const NativeModel& self, nb::handle weights, bool pack, nb::handle adopt) {
              const Access access = pack ? Access::MayCopy : Access::Read;
              const NamedTensors tensors = ArrayViews(weights, "weight", access, adopt).tensors();
-             const nb::gil_scoped_release release;
+             const WithoutGil release;
              self->bind(tensors, pack);
            })
       .def(
@@ -289,7 +307,7 @@ NB_MODULE(_native, module) {
   module.def("instruction_set", cpu::instruction_set);
   module.def(
       "peak_gflops", [](int64_t threads) { return peak_gflops(resolve_threads(threads)); },
-      WithoutGil());
+      nb::call_guard<WithoutGil>());
 }
 
 }  // namespace ingot::python

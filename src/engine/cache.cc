@@ -65,7 +65,7 @@ Module Cache::find_or_make(std::string_view key, const std::function<Module()>& 
   if (std::optional<Module> found = read_entry(path)) return std::move(*found);
   Module module = make();
   try {
-    fs::create_directories(folder_);
+    if (fs::create_directories(folder_)) fs::permissions(folder_, fs::perms::owner_all);
     save_module(module, path, {.durable = false});
     if (std::cmp_greater(fs::file_size(path), limit_)) {
       fs::remove(path);

@@ -1,10 +1,14 @@
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
 from small_models import BODY, HEAD, assert_close, build, mlp, mlp_answer, normal
 
 import ingot
 
 X = normal(2, 24)
+NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
 
 
 def saved(folder, source, name="m.ingot", **options):
@@ -71,6 +75,21 @@ def test_keeps_subgraphs_and_sizes_that_depend_on_data(tmp_path):
     }"""
     outputs = ingot.load(saved(tmp_path, build(text))).run({"x": [1, 0, 2], "count": 3})
     assert [y.tolist() for y in outputs.values()] == [[8, 0, 16], [[0, 2]]]
+
+
+def test_every_primitive_survives_the_file(tmp_path):
+    """ONNX's node tests reach all the primitives, and most of their fields."""
+    compared = 0
+    for path in sorted(NODE_TESTS.glob("*/model.onnx")):
+        try:
+            model = ingot.compile(path, threads=1)
+            graph = model.graph()
+        except ingot.Error:
+            continue
+        model.save(tmp_path / "m.ingot")
+        assert ingot.load(tmp_path / "m.ingot", threads=1).graph() == graph, path
+        compared += 1
+    assert compared > 1000
 
 
 def test_models_share_a_side_file(tmp_path):

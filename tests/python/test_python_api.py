@@ -1,5 +1,6 @@
 import gc
 import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -170,6 +171,20 @@ def test_a_run_releases_the_gil(model):
     finally:
         sys.setswitchinterval(interval)
         other.join()
+
+
+def test_python_may_exit_while_a_daemon_thread_runs(tmp_path):
+    script = """if True:
+        import sys, threading, time, ingot, numpy
+        def serve(model, inputs):
+            while True:
+                model.run(inputs)
+        arguments = ingot.load(sys.argv[1]), {"x": numpy.ones((100, 24), "f4")}
+        threading.Thread(target=serve, args=arguments, daemon=True).start()
+        time.sleep(0.05)
+    """
+    (tmp_path / "m.onnx").write_bytes(mlp())
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "m.onnx"]).returncode == 0
 
 
 def test_takes_and_gives_the_dtypes_of_ml_dtypes():
