@@ -19,6 +19,10 @@ void verify_ports(const Graph& graph, const Values& values, const std::vector<Po
         (has_value && port.value.dtype() != port.dtype)) {
       throw InvalidModel("{:?} does not have the dtype of its port", port.name);
     }
+    const bool shapes_follow = i + 1 < ports.size() && ports[i + 1].part == Port::Part::Shapes;
+    if (shapes_follow != (port.part == Port::Part::Elements)) {
+      throw InvalidModel("the parts of {:?} are out of order", port.name);
+    }
   }
 }
 
