@@ -71,7 +71,9 @@ def test_info():
     ingot("compile m.onnx -o m.ingot --shape x=2..8,24")
     text = ingot("info m.ingot")
     assert all(part in text for part in ("float32[x[0]=2..8,24]", "lower bound", "without reuse"))
-    assert "grows with batch" in ingot("info m.onnx --opt none")
+    text = "g (float[batch] x) => (y) { a = Softmax(x)  y = Softmax(a) }"
+    Path("unbounded.onnx").write_bytes(build(text))
+    assert "grows with batch" in ingot("info unbounded.onnx")
     assert "MatMul" in ingot("info m.ingot --graph")
 
     top, given = (json.loads(ingot(f"info m.ingot --json {s}")) for s in ("", "--shape x=2,24"))

@@ -27,6 +27,7 @@ void balance_rows(const RowsToBalance& given) {
   const Floats d;
   const hn::RebindToSigned<Floats> di;
   const auto one_back = hn::IndicesFromVec(d, hn::Iota(di, kLanes - 1));
+  const float most_pair_sum = 16 + (static_cast<float>(p.depth) / 6);
   const float share = 2.F / static_cast<float>(p.depth);
   for (int64_t first = 0; first < p.rows; first += kGroup) {
     const int64_t last = std::min(first + kGroup, p.rows);
@@ -67,7 +68,9 @@ void balance_rows(const RowsToBalance& given) {
         continue;
       }
       const int power = exponent_of(twice_mean_square) >> 1;
-      p.scales[r] = {two_to(power), -p.scales[r].pair_sum * two_to(-2 * power)};
+      // Two outliers side by side make a sum so large that it would round the other terms away.
+      const float pair_sum = -p.scales[r].pair_sum * two_to(-2 * power);
+      p.scales[r] = {two_to(power), std::abs(pair_sum) < most_pair_sum ? pair_sum : NAN};
       float* to = p.to + (r * p.to_stride);
       const Vector scale = splat(two_to(-power));
       for (int64_t k = 0; power != 0 && k < p.depth; k += kLanes)
@@ -154,7 +157,7 @@ bool balance_weights(float* weights, const BalancedLayout& layout, int64_t block
       return hn::IfThenElseZero(hn::Gt(hn::Abs(w), splat(kAsGoodAsZero)), splat(1));
     });
     const auto is_sparse =
-        hn::And(hn::Gt(aim, splat(kDeadColumn)), hn::Le(present, splat(0.6F * live_rows)));
+        hn::And(hn::Gt(aim, splat(kDeadColumn)), hn::Le(present, splat(0.85F * live_rows)));
     is_sound = is_sound && hn::AllFalse(d, is_sparse);
     Vector pair_sum = hn::Zero(d);
     for (int64_t k = 0; k < depth; k += 3) {
