@@ -1,34 +1,37 @@
 """The command line of the benchmark."""
 
 import argparse
-import json
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
 
+from bench.accuracy import TRAINED, measure_accuracy
 from bench.check import check
 from bench.dropin import compare
 from bench.dropin.jobs import JOBS
-from bench.engines import ENGINES, PEERS
+from bench.engines import ENGINES, INGOT, PEERS, hold_to_avx2
+from bench.entry_points import SMALLEST, time_entry_points
 from bench.memory import measure_memory
 from bench.operators import time_operators
 from bench.operators_cases import CASES
 from bench.report import markdown
-from bench.rows import ROWS
+from bench.results import Results
+from bench.rows import GROUPS, ROWS
 from bench.speed import measure
+from bench.targets import targets_markdown
 from bench.zoo import MODELS, ExportError
 
 Item = TypeVar("Item")
 
 
 def _select(items: Mapping[str, Item], patterns: list[str]) -> dict[str, Item]:
-    """The items that match a name or glob. `resnet18` also stands for `resnet18.*`."""
+    """The items that match a name, glob or group. `resnet18` also stands for `resnet18.*`."""
     chosen = set()
     for pattern in ",".join(patterns).split(","):
         matches = {name for name in items if fnmatchcase(f"{name}.", f"{pattern}.*")}
+        matches |= items.keys() & GROUPS.get(pattern, [])
         if not matches:
             sys.exit(f"nothing matches {pattern!r}; choose from: {', '.join(items)}")
         chosen |= matches
@@ -42,15 +45,41 @@ def _thread_counts(text: str) -> list[int]:
     return [int(part) for part in parts]
 
 
+def _distinct_thread_counts(options: argparse.Namespace) -> list[int]:
+    return sorted({count for counts in options.threads for count in counts})
+
+
+def _show(results: Results, chart: Path | None) -> bool:
+    print(*filter(None, (markdown(results), targets_markdown(results))), sep="\n\n")
+    if chart:
+        from bench.chart import save_chart  # matplotlib is slow to import
+
+        save_chart(results, chart)
+    return all(engine in PEERS for row in results.rows for engine in row.failures)
+
+
 def _speed(options: argparse.Namespace) -> bool:
     rows = list(_select(ROWS, options.rows).values())
-    engines = list(_select(ENGINES, options.engines))
-    thread_counts = sorted({count for counts in options.threads for count in counts})
-    results = measure(rows, engines, thread_counts, options.seconds)
-    print(markdown(results))
+    results = measure(rows, options.engines, _distinct_thread_counts(options), options.seconds)
     if options.json:
-        options.json.write_text(json.dumps(asdict(results), indent=2) + "\n")
-    return all(engine in PEERS for row in results.rows for engine in row.failures)
+        results.save(options.json)
+    return _show(results, options.chart)
+
+
+def _report(options: argparse.Namespace) -> bool:
+    if not options.json or not options.json.is_file():
+        sys.exit("report needs --json FILE, with a file that speed wrote")
+    return _show(Results.load(options.json), options.chart)
+
+
+def _accuracy(options: argparse.Namespace) -> bool:
+    return measure_accuracy(list(_select(TRAINED, options.rows).values()))
+
+
+def _entry_points(options: argparse.Namespace) -> bool:
+    rows = list(_select(SMALLEST, options.rows).values())
+    time_entry_points(rows, _distinct_thread_counts(options), options.seconds)
+    return True
 
 
 def _check(options: argparse.Namespace) -> bool:
@@ -82,6 +111,9 @@ def _operators(options: argparse.Namespace) -> bool:
 
 _COMMANDS = {
     "speed": _speed,
+    "report": _report,
+    "accuracy": _accuracy,
+    "entry-points": _entry_points,
     "check": _check,
     "dropin": _dropin,
     "memory": _memory,
@@ -98,21 +130,28 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         choices=_COMMANDS,
         default="speed",
-        help="speed (the default) times Ingot beside its peers; check compares the outputs of "
+        help="speed (the default) times Ingot beside its peers; report shows the results in "
+        "--json again, without measuring; accuracy compares outputs with a float64 reference; "
+        "entry-points times calls from C++ and from Python; check compares the outputs of "
         "every model variant with ONNX Runtime's; dropin runs packages written for onnxruntime on "
         "both engines; memory measures memory and start-up; export only fills the cache of models; "
         "operators times single operators, which --rows then names, beside ONNX Runtime",
     )
-    add("--rows", nargs="+", default=["*"], help="names or globs (default: all)")
-    add("--engines", nargs="+", default=["*"], help=f"of {', '.join(ENGINES)} (default: all)")
+    add("--rows", nargs="+", default=["*"], help=f"names, globs or {', '.join(GROUPS)}")
+    add("--engines", nargs="+", default=[INGOT, *PEERS], help=f"of {', '.join(ENGINES)}")
+    add("--isa", choices=["avx2"], help="hold Ingot and OpenVINO to it, and time no other engine")
     add("--threads", nargs="+", type=_thread_counts, default=[[1, 2]], help="default: 1 2")
     add("--seconds", type=float, default=3, help="of timing per row and thread count (default: 3)")
     add("--json", type=Path, metavar="FILE", help="also write the measurements here")
+    add("--chart", type=Path, metavar="FILE", help="also draw the speed over each peer, as SVG")
     return parser
 
 
 def main() -> int:
     options = _parser().parse_args()
+    options.engines = list(_select(ENGINES, options.engines))
+    if options.isa:
+        options.engines = hold_to_avx2(options.engines)
     return 0 if _COMMANDS[options.command](options) else 1
 
 

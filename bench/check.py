@@ -31,7 +31,7 @@ def _python_saved(model: Path, samples: list[Tensors], folder: Path) -> list[Ten
     return _python(folder / "model.ingot", samples, folder)
 
 
-def _command(*arguments: str | Path) -> None:
+def run_command(*arguments: str | Path) -> str:
     try:
         done = subprocess.run(
             ["ingot", *arguments], capture_output=True, text=True, timeout=TIMEOUT_SECONDS
@@ -40,16 +40,20 @@ def _command(*arguments: str | Path) -> None:
         raise EngineError(error) from error
     if done.returncode != 0:
         raise EngineError(f"exit status {done.returncode}: {done.stderr}")
+    return done.stdout
+
+
+def input_arguments(sample: Tensors, folder: Path) -> list[str]:
+    """Writes the sample into the folder, and names its files as the CLI wants them."""
+    for index, array in enumerate(sample.values()):
+        np.save(folder / f"{index}.npy", array)
+    return [f"{name}={folder}/{index}.npy" for index, name in enumerate(sample)]
 
 
 def _cli_once(model: Path, sample: Tensors, folder: Path) -> Tensors:
     folder.mkdir()
-    bindings = []
-    for index, (name, array) in enumerate(sample.items()):
-        np.save(folder / f"{index}.npy", array)
-        bindings.append(f"{name}={folder}/{index}.npy")
     out = folder / "out"
-    _command("run", model, *bindings, "-o", f"{out}/")
+    run_command("run", model, *input_arguments(sample, folder), "-o", f"{out}/")
     return {str(f.relative_to(out).with_suffix("")): np.load(f) for f in out.rglob("*.npy")}
 
 
@@ -58,7 +62,7 @@ def _cli(model: Path, samples: list[Tensors], folder: Path) -> list[Tensors]:
 
 
 def _cli_saved(model: Path, samples: list[Tensors], folder: Path) -> list[Tensors]:
-    _command("compile", model, "-o", folder / "model.ingot")
+    run_command("compile", model, "-o", folder / "model.ingot")
     return _cli(folder / "model.ingot", samples, folder)
 
 

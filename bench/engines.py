@@ -1,5 +1,6 @@
 """The engines behind one interface, all held to float32 and to a given number of threads."""
 
+import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -46,6 +47,9 @@ class Ingot(Engine):
 
     def compile(self, source: Path, destination: Path) -> None:
         self.library.compile(str(source)).save(str(destination))
+
+    def instruction_set(self) -> str:
+        return str(self.library.instruction_set())
 
     def peak_gflops(self, threads: int) -> float:
         return float(self.library.peak_gflops(threads))
@@ -120,6 +124,12 @@ ENGINES: dict[str, type[Engine]] = {
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,
 }
+
+
+def hold_to_avx2(engines: list[str]) -> list[str]:
+    """Limits the processes that start from now on, and returns the engines that can be limited."""
+    os.environ.update(INGOT_ISA="avx2", ONEDNN_MAX_CPU_ISA="AVX2")
+    return [engine for engine in engines if ENGINES[engine] is not OnnxRuntime]
 
 
 def reference_outputs(path: Path, samples: list[Tensors]) -> list[Tensors]:

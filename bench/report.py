@@ -6,16 +6,19 @@ from functools import partial
 from statistics import geometric_mean
 from textwrap import shorten
 
-from bench.engines import INGOT, INGOT_SAVED, PEERS
+from bench.engines import PEERS
 from bench.results import Measurement, Results, RowResult
+from bench.rows import GROUPS, ROWS
 
 _ABSENT = "-"
 
 _LEGEND = """\
-All in float32. "vs" is the peer's time over Ingot's, so above 1 Ingot is faster. "peak" is the
-FLOPs of the matrix products and direct convolutions, per second, as a share of the measured peak.
-"load" is the time to load / to load and run once. "MB" is private memory above the level after
-import. `ingot` starts from the ONNX file, and `ingot-saved` from a compiled one."""
+All in float32. Times of a call are medians over turns that the engines take, each in a process of
+its own; on the stream of shapes they are means. "vs" is the peer's time over Ingot's, so above 1
+Ingot is faster. "peak" is the FLOPs of the matrix products and direct convolutions, per second, as
+a share of the best peak measured during the run. "load" is the time to load / to load and run once,
+taken once in a new process. `ingot` compiles the ONNX file, with its cache off. "MB" is private
+memory above the level after import."""
 
 
 @dataclass(frozen=True)
@@ -53,48 +56,43 @@ def _per_engine(
     return [_Column(f"{engine} {unit}", partial(cell, engine)) for engine in engines]
 
 
-def _speedup(row: RowResult, ours: str, peers: list[str]) -> float | None:
-    """Against the fastest of those `peers` that ran."""
-    times = [row.measured[peer].seconds for peer in peers if peer in row.measured]
-    return min(times) / row.measured[ours].seconds if times and ours in row.measured else None
-
-
-def _speedup_cell(ours: str, peers: list[str], row: RowResult) -> str:
-    speedup = _speedup(row, ours, peers)
+def _speedup_cell(peers: list[str], row: RowResult) -> str:
+    speedup = row.speedup(peers)
     return f"{speedup:.2f}x" if speedup else _ABSENT
 
 
-def _mean_cell(rows: list[RowResult], ours: str, peers: list[str]) -> str:
-    speedups = [speedup for row in rows if (speedup := _speedup(row, ours, peers))]
+def _mean_cell(rows: list[RowResult], peers: list[str]) -> str:
+    speedups = [speedup for row in rows if (speedup := row.speedup(peers))]
     if not speedups:
         return _ABSENT
     coverage = "" if len(speedups) == len(rows) else f" ({len(speedups)} ran)"
     return f"{geometric_mean(speedups):.2f}x{coverage}"
 
 
-def _means_table(rows: list[RowResult], ours: str, rivals: dict[str, list[str]]) -> str:
+def _means_table(rows: list[RowResult], rivals: dict[str, list[str]]) -> str:
     lines = [["Geometric mean", *rivals]]
-    for name, group in (("core", [row for row in rows if row.core]), ("all", rows)):
-        cells = (_mean_cell(group, ours, peers) for peers in rivals.values())
-        lines.append([f"{name} rows ({len(group)})", *cells])
+    for name, members in (*GROUPS.items(), ("all", list(ROWS))):
+        if group := [row for row in rows if row.row in members]:
+            cells = (_mean_cell(group, peers) for peers in rivals.values())
+            lines.append([f"{name} rows ({len(group)})", *cells])
     return table(lines)
 
 
-def _speed_tables(rows: list[RowResult], engines: list[str], peak: float | None) -> list[str]:
+def _speed_tables(results: Results, rows: list[RowResult]) -> list[str]:
     def share_of_peak(row: RowResult, found: Measurement) -> str:
-        return f"{row.flops / found.seconds / (peak * 1e9):.0%}" if row.flops and peak else _ABSENT
+        share = results.share_of_peak(row, found)
+        return f"{share:.0%}" if share else _ABSENT
 
-    ours = next((engine for engine in (INGOT, INGOT_SAVED) if engine in engines), "")
-    peers = [engine for engine in engines if engine in PEERS]
-    rivals = {f"vs {peer}": [peer] for peer in peers if ours}
+    peers = [engine for engine in results.engines if engine in PEERS]
+    rivals = {f"vs {peer}": [peer] for peer in peers if peers != results.engines}
     columns = [
-        *_per_engine(engines, "ms", lambda _, found: _number(found.seconds * 1e3)),
-        *(_Column(title, partial(_speedup_cell, ours, peer)) for title, peer in rivals.items()),
-        *_per_engine([ours, *peers] if ours else peers, "peak", share_of_peak),
+        *_per_engine(results.engines, "ms", lambda _, found: _number(found.seconds * 1e3)),
+        *(_Column(title, partial(_speedup_cell, peer)) for title, peer in rivals.items()),
+        *_per_engine(results.engines, "peak", share_of_peak),
     ]
     if len(rivals) > 1:
         rivals["vs the faster peer"] = peers
-    return [_row_table(rows, columns), *([_means_table(rows, ours, rivals)] if rivals else [])]
+    return [_row_table(rows, columns), *([_means_table(rows, rivals)] if rivals else [])]
 
 
 def _footprint_table(rows: list[RowResult], engines: list[str]) -> str:
@@ -106,13 +104,16 @@ def _footprint_table(rows: list[RowResult], engines: list[str]) -> str:
     return _row_table(rows, [*_per_engine(engines, "load, ms", load), *memory])
 
 
+def threads_title(threads: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}"
+
+
 def _section(results: Results, threads: int) -> list[str]:
-    rows = [row for row in results.rows if row.threads == threads]
-    peak = results.peak_gflops.get(threads)
+    rows = list(results.rows_with(threads).values())
     return [
-        f"### {threads} thread{'s' * (threads > 1)}",
-        f"Measured peak: {peak:.0f} GFLOP/s." if peak else "",
-        *_speed_tables(rows, results.engines, peak),
+        f"### {threads_title(threads)}",
+        f"Measured peak: {results.peak_gflops[threads]:.0f} GFLOP/s.",
+        *_speed_tables(results, rows),
         _footprint_table(rows, results.engines),
         "\n".join(
             f"- {engine} fails on {row.row}: {shorten(reason, 300)}"
@@ -124,8 +125,8 @@ def _section(results: Results, threads: int) -> list[str]:
 
 def markdown(results: Results) -> str:
     versions = ", ".join(f"{name} {version}".strip() for name, version in results.versions.items())
-    core = ", ".join(dict.fromkeys(row.row for row in results.rows if row.core))
-    blocks = [f"{results.processor}; {versions}.", _LEGEND, core and f"Core rows: {core}."]
-    for threads in dict.fromkeys(row.threads for row in results.rows):
+    blocks = [f"{results.processor}, {results.instruction_set}; {versions}.", _LEGEND]
+    blocks += [f"The {group} rows: {', '.join(GROUPS[group])}." for group in ("core", "untuned")]
+    for threads in results.thread_counts:
         blocks += _section(results, threads)
     return "\n\n".join(filter(None, blocks))

@@ -1,11 +1,11 @@
 """The rows of the benchmark: a model, and the requests to time it on."""
 
 from dataclasses import dataclass
-
-import numpy as np
+from itertools import product
+from random import Random
 
 from bench.tensors import Tensors, read_tensors
-from bench.zoo import CNNS, EXTRAS, MAIN, MODELS, SHIPPED, Model
+from bench.zoo import CNNS, EXTRAS, MAIN, MODELS, SHIPPED, UNTUNED, Model
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,6 @@ class Row:
     name: str
     model: Model
     label: str = MAIN  # which of the model's samples
-    core: bool = False  # in the headline mean, which leaves out overhead-bound models
     stream: bool = False  # every request is a cut of the sample with a random batch and length
 
     def sample(self) -> Tensors:
@@ -21,34 +20,44 @@ class Row:
 
     def first_request(self, sample: Tensors) -> Tensors:
         """The inputs on which the outputs are checked."""
-        return stream_requests(sample, seed=0)[0] if self.stream else sample
+        return cut(sample, *stream_shapes(sample)[0]) if self.stream else sample
 
 
-def stream_requests(sample: Tensors, seed: int) -> list[Tensors]:
-    """A few requests of 1 to 4 rows, and of 4 tokens up to the sample's length."""
+def stream_shapes(sample: Tensors) -> list[tuple[int, int]]:
+    """Each batch of 1 to 4 with each length from 4 up to the sample's, in a seeded random order."""
     longest = next(iter(sample.values())).shape[1]
-    shapes = np.random.default_rng(seed).integers((1, 4), (4, longest), (4, 2), endpoint=True)
-    return [
-        {name: tokens[:batch, :length].copy() for name, tokens in sample.items()}
-        for batch, length in shapes
-    ]
+    shapes = list(product(range(1, 5), range(4, longest + 1)))
+    Random(0).shuffle(shapes)
+    return shapes
 
 
-def _exported(network: str, *, core: bool = True) -> Row:
-    return Row(network, MODELS[f"{network}.dynamo.fixed"], core=core)
+def cut(sample: Tensors, batch: int, length: int) -> Tensors:
+    return {name: tokens[:batch, :length].copy() for name, tokens in sample.items()}
 
 
-ROWS = {
-    row.name: row
-    for row in (
-        *(_exported(network) for network in CNNS),
-        Row("minilm-1x16", MODELS["minilm"], "1x16", core=True),
-        Row("minilm-1x128", MODELS["minilm"], core=True),
-        Row("minilm-16x256", MODELS["minilm"], "16x256", core=True),
-        _exported("bert-base"),
-        _exported("whisper-encoder"),
-        _exported("vit-b16", core=False),
-        Row("minilm-stream", MODELS["minilm"], "16x256", stream=True),
-        *(Row(name, MODELS[name]) for name in EXTRAS + SHIPPED),
-    )
+def _exported(network: str) -> Row:
+    return Row(network, MODELS[f"{network}.dynamo.fixed"])
+
+
+_CORE = (
+    *map(_exported, CNNS),
+    Row("minilm-1x16", MODELS["minilm"], "1x16"),
+    Row("minilm-1x128", MODELS["minilm"]),
+    Row("minilm-16x256", MODELS["minilm"], "16x256"),
+    _exported("bert-base"),
+    _exported("whisper-encoder"),
+)
+_OTHER = (
+    _exported("vit-b16"),
+    Row("minilm-stream", MODELS["minilm"], "16x256", stream=True),
+    *(Row(name, MODELS[name]) for name in EXTRAS + SHIPPED),
+)
+_UNTUNED = tuple(Row(name, MODELS[name]) for name in UNTUNED)
+
+ROWS = {row.name: row for row in _CORE + _OTHER + _UNTUNED}
+
+# The headline means cover the core rows, so that overhead-bound models do not inflate them.
+GROUPS = {
+    group: [row.name for row in rows]
+    for group, rows in (("core", _CORE), ("other", _OTHER), ("untuned", _UNTUNED))
 }

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-from bench.engines import ENGINES, INGOT_SAVED, Engine, Ingot, reference_outputs
+from bench.engines import ENGINES, INGOT_SAVED, PEERS, Engine, Ingot, reference_outputs
 from bench.flops import count_flops
 from bench.isolation import EngineError, Isolated
 from bench.results import Measurement, Results, RowResult
@@ -23,13 +23,15 @@ from bench.trial import Trial
 from bench.zoo import CACHE, ExportError
 
 _ROUND_SECONDS = 0.08
-_MIN_ROUNDS = 3
+_MIN_ROUNDS = 5
 
 
 @dataclass
 class _Contender:
     """An engine that has loaded the model and given the right answer."""
 
+    engine: str
+    result: RowResult
     trial: Isolated[Trial]
     load_seconds: float
     first_run_seconds: float
@@ -39,9 +41,14 @@ class _Contender:
     def measurement(self, row: Row) -> Measurement:
         # The rounds of a stream differ in their work, so the middle one would say little.
         seconds = fmean(self.rounds) if row.stream else median(self.rounds)
-        memory = self.trial.call(Trial.private_bytes)
+        tries_new_shapes = row.stream and self.engine not in PEERS
         return Measurement(
-            seconds, self.load_seconds, self.first_run_seconds, memory, self.relative_error
+            seconds,
+            self.load_seconds,
+            self.first_run_seconds,
+            self.trial.call(Trial.private_bytes),
+            self.relative_error,
+            self.trial.call(Trial.new_shape_ratio) if tries_new_shapes else None,
         )
 
 
@@ -63,31 +70,33 @@ def _file_to_load(engine: str, row: Row, folder: Path) -> Path:
     return saved
 
 
-def _qualify(trial: Isolated[Trial], path: Path, threads: int, expected: Tensors) -> _Contender:
-    load_seconds = trial.call(Trial.load, path, threads)
+def _qualify(
+    engine: str, result: RowResult, trial: Isolated[Trial], path: Path, expected: Tensors
+) -> _Contender:
+    load_seconds = trial.call(Trial.load, path, result.threads)
     first_run_seconds, outputs = trial.call(Trial.first_run)
-    return _Contender(trial, load_seconds, first_run_seconds, require_close(outputs, expected))
+    error = require_close(outputs, expected)
+    return _Contender(engine, result, trial, load_seconds, first_run_seconds, error)
 
 
-def _race(row: Row, contenders: dict[str, _Contender], seconds: float, result: RowResult) -> None:
+def _race(row: Row, contenders: list[_Contender], seconds: float) -> None:
     deadline = perf_counter() + seconds
     for index in count():
-        running = [engine for engine in contenders if engine not in result.failures]
+        running = [each for each in contenders if each.engine not in each.result.failures]
         if not running or (index >= _MIN_ROUNDS and perf_counter() > deadline):
             break
-        for engine in running:
-            with _noting_failure(result, engine):
-                duration = contenders[engine].trial.call(Trial.time_round, index, _ROUND_SECONDS)
-                contenders[engine].rounds.append(duration)
-    for engine in running:
-        with _noting_failure(result, engine):
-            result.measured[engine] = contenders[engine].measurement(row)
+        for each in running:
+            with _noting_failure(each.result, each.engine):
+                each.rounds.append(each.trial.call(Trial.time_round, index, _ROUND_SECONDS))
+    for each in running:
+        with _noting_failure(each.result, each.engine):
+            each.result.measured[each.engine] = each.measurement(row)
 
 
 def _measure_row(
     row: Row, engines: list[str], thread_counts: list[int], seconds: float
 ) -> list[RowResult]:
-    results = [RowResult(row.name, threads, row.core) for threads in thread_counts]
+    results = [RowResult(row.name, threads) for threads in thread_counts]
     try:
         row.model.ensure_cached()
     except ExportError as error:
@@ -96,17 +105,16 @@ def _measure_row(
         return results
     (expected,) = reference_outputs(row.model.path, [row.first_request(row.sample())])
     # Not in the system's temporary folder: where that is a tmpfs, mapped weights count as private.
-    with TemporaryDirectory(dir=CACHE) as folder:
-        for result in results:
+    with TemporaryDirectory(dir=CACHE) as folder, ExitStack() as processes:
+        contenders = []
+        for result, engine in product(results, engines):
             result.flops = None if row.stream else count_flops(row)
-            with ExitStack() as processes:
-                contenders = {}
-                for engine in engines:
-                    with _noting_failure(result, engine):
-                        path = _file_to_load(engine, row, Path(folder))
-                        trial = processes.enter_context(Isolated(partial(Trial, engine, row)))
-                        contenders[engine] = _qualify(trial, path, result.threads, expected)
-                _race(row, contenders, seconds, result)
+            with _noting_failure(result, engine):
+                path = _file_to_load(engine, row, Path(folder))
+                trial = processes.enter_context(Isolated(partial(Trial, engine, row)))
+                contenders.append(_qualify(engine, result, trial, path, expected))
+        # The thread counts share a race, because they are compared with each other too.
+        _race(row, contenders, seconds * len(results))
     return results
 
 
@@ -124,20 +132,17 @@ def _versions(engines: list[str]) -> dict[str, str]:
     return versions
 
 
-def _peak_gflops(thread_counts: list[int]) -> dict[int, float]:
-    try:
-        with Isolated(Ingot) as ingot:
-            return {threads: ingot.call(Ingot.peak_gflops, threads) for threads in thread_counts}
-    except EngineError as error:
-        print(f"could not measure the peak: {error}", file=sys.stderr)
-        return {}
-
-
 def measure(
     rows: list[Row], engines: list[str], thread_counts: list[int], seconds: float
 ) -> Results:
-    results = Results(_processor(), engines, _versions(engines), _peak_gflops(thread_counts))
-    for number, row in enumerate(rows, 1):
-        print(f"[{number}/{len(rows)}] {row.name}", file=sys.stderr, flush=True)
-        results.rows += _measure_row(row, engines, thread_counts, seconds)
+    with Isolated(Ingot) as ingot:
+        instruction_set = ingot.call(Ingot.instruction_set)
+        peaks = dict.fromkeys(thread_counts, 0.0)
+        results = Results(_processor(), instruction_set, engines, _versions(engines), peaks, [])
+        for number, row in enumerate(rows, 1):
+            print(f"[{number}/{len(rows)}] {row.name}", file=sys.stderr, flush=True)
+            # A peak from one slow moment of the machine would flatter every engine.
+            for threads, peak in peaks.items():
+                peaks[threads] = max(peak, ingot.call(Ingot.peak_gflops, threads))
+            results.rows += _measure_row(row, engines, thread_counts, seconds)
     return results

@@ -1,15 +1,18 @@
 """One engine on one row. This is the part of the benchmark that runs in the engine's process."""
 
 import gc
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean, median
 from time import perf_counter
 
 from bench.engines import ENGINES
-from bench.rows import Row, stream_requests
+from bench.rows import Row, cut, stream_shapes
 from bench.tensors import Tensors
 
 _LONG_CALL_SECONDS = 0.1
+_SHAPES_PER_ROUND = 4
+_SHAPES_HELD_BACK = 41  # from the rounds of a stream, so that they are new afterwards
 
 
 def private_bytes() -> int:
@@ -44,7 +47,9 @@ class Trial:
     def time_round(self, index: int, seconds: float) -> float:
         """Seconds a call: the median over about `seconds`, or the mean over new shapes."""
         if self._row.stream:
-            return fmean(map(self._time, stream_requests(self._sample, seed=index + 1)))
+            shapes = cycle(stream_shapes(self._sample)[1:-_SHAPES_HELD_BACK])
+            turn = islice(shapes, index * _SHAPES_PER_ROUND, (index + 1) * _SHAPES_PER_ROUND)
+            return fmean(self._time(cut(self._sample, *shape)) for shape in turn)
         deadline = perf_counter() + seconds
         # The other engines have emptied the caches, which only a long call fails to notice.
         if self._latest_seconds < _LONG_CALL_SECONDS:
@@ -53,6 +58,12 @@ class Trial:
         while perf_counter() + durations[-1] < deadline:
             durations.append(self._time(self._sample))
         return median(durations)
+
+    def new_shape_ratio(self) -> float:
+        """The time of the first run in a shape over that of the second, as a median over shapes."""
+        shapes = stream_shapes(self._sample)[-_SHAPES_HELD_BACK:]
+        requests = (cut(self._sample, *shape) for shape in shapes)
+        return median(self._time(request) / self._time(request) for request in requests)
 
     def private_bytes(self) -> int:
         gc.collect()

@@ -68,6 +68,8 @@ CNNS = (
 )
 TRANSFORMERS = ("vit-b16", "bert-base", "whisper-encoder")
 EXTRAS = ("yolo", "unet", "ranker", "mlp", "resnet50-batch16")
+# Architectures and input sizes that came after the kernels and their cost models.
+UNTUNED = ("swin-t", "resnext50", "shufflenetv2", "densenet121", "llama")
 SHIPPED = (
     "silero-vad",
     "rapidocr-det",
@@ -88,7 +90,7 @@ MODELS = {
             for shapes, samples in (("fixed", (MAIN,)), ("dynamic", (MAIN, OTHER)))
         ),
         Model("minilm", (MAIN, "1x16", "16x256", "padded")),
-        *(Model(name) for name in EXTRAS),
+        *(Model(name) for name in EXTRAS + UNTUNED),
         *(Model(name, (MAIN, OTHER)) for name in SHIPPED),
     )
 }

@@ -34,6 +34,14 @@ class Network:
             dynamic_axes=self.dynamic_axes if dynamic and not dynamo else None,
         )
 
+    def float64_outputs(self, sample: Tensors) -> Tensors:
+        """Leaves the module in double precision."""
+        arguments = (x.double() if x.is_floating_point() else x for x in as_arguments(sample))
+        with torch.no_grad():
+            result = self.module.eval().double()(*arguments)
+        tensors = result if len(self.outputs) > 1 else [result]
+        return {name: tensor.numpy() for name, tensor in zip(self.outputs, tensors, strict=True)}
+
     def _by_position(self, axes: dict[str, dict[int, str]]) -> tuple[object, ...]:
         """torch.export wants the axes nested as the arguments of `forward` are."""
         flat = tuple(axes.values())

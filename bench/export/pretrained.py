@@ -50,13 +50,19 @@ def vit() -> Network:
 class _Bert(nn.Module):
     REPOSITORY = "google-bert/bert-base-uncased"
 
-    def __init__(self) -> None:
+    def __init__(self, repository: str = REPOSITORY) -> None:
         super().__init__()
-        self.bert = BertModel.from_pretrained(self.REPOSITORY)
+        self.bert = BertModel.from_pretrained(repository)
 
     def forward(self, ids: Tensor, mask: Tensor, types: Tensor) -> tuple[Tensor, Tensor]:
         result = self.bert(input_ids=ids, attention_mask=mask, token_type_ids=types)
         return result.last_hidden_state, result.pooler_output
+
+
+def minilm() -> Network:
+    """The module that the published ONNX file came from."""
+    module = _Bert("sentence-transformers/all-MiniLM-L6-v2")
+    return Network(module, ["last_hidden_state", "pooler_output"], {})
 
 
 def bert() -> Network:

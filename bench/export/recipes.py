@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from bench.export import pretrained, untrained, whisper
+from bench.export import pretrained, untrained, untuned, whisper
 from bench.export.network import Network
 from bench.tensors import Tensors
 from bench.zoo import CNNS, OTHER, Model
@@ -16,19 +16,28 @@ _NETWORKS: dict[str, Callable[[], Network]] = {
     "resnet50-batch16": partial(pretrained.cnn, "resnet50", batch=16),
     "vit-b16": pretrained.vit,
     "bert-base": pretrained.bert,
+    "minilm": pretrained.minilm,
     "whisper-encoder": whisper.encoder,
     "whisper-decoder": whisper.decoder,
     "yolo": untrained.detector,
     "unet": untrained.unet,
     "ranker": untrained.ranker,
     "mlp": untrained.mlp,
+    "swin-t": untuned.swin,
+    "resnext50": untuned.resnext,
+    "shufflenetv2": untuned.shufflenet,
+    "densenet121": untuned.densenet,
+    "llama": untuned.llama,
 }
+
+
+def network_of(model: Model) -> Network:
+    torch.manual_seed(0)
+    return _NETWORKS[model.name.partition(".")[0]]()
 
 
 def export_variant(model: Model, destination: Path) -> dict[str, Tensors]:
     """Exports `NETWORK[.EXPORTER.SHAPES]`, by default through dynamo, and returns its samples."""
-    name, *variant = model.name.split(".")
-    torch.manual_seed(0)
-    network = _NETWORKS[name]()
-    network.export(destination, dynamo="script" not in variant, dynamic=OTHER in model.samples)
+    network = network_of(model)
+    network.export(destination, dynamo=".script." not in model.name, dynamic=OTHER in model.samples)
     return network.samples

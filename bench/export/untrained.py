@@ -175,7 +175,7 @@ class _Ranker(nn.Module):
         return scores.sigmoid()
 
 
-def _responsive(module: nn.Module, outputs: list[str], sample: Tensors, other: Tensors) -> Network:
+def responsive(module: nn.Module, outputs: list[str], sample: Tensors, other: Tensors) -> Network:
     """Refuses weights under which the input dies out: any engine would then seem correct."""
     with torch.no_grad():
         results = [module.eval()(*as_arguments(inputs)) for inputs in (sample, other)]
@@ -185,22 +185,22 @@ def _responsive(module: nn.Module, outputs: list[str], sample: Tensors, other: T
     return Network(module, outputs, {MAIN: sample})
 
 
-def _calibrated(module: nn.Module, outputs: list[str], size: int) -> Network:
+def calibrated(module: nn.Module, outputs: list[str], size: int, batch: int = 1) -> Network:
     images = photos(4, size, size)
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
             nn.init.uniform_(layer.weight, 0.5, 1.0)
             nn.init.uniform_(layer.bias, 0.0, 0.5)
     update_bn([torch.from_numpy(images)], module)
-    return _responsive(module, outputs, {"image": images[:1]}, {"image": images[1:2]})
+    return responsive(module, outputs, {"image": images[:batch]}, {"image": images[-batch:]})
 
 
 def detector() -> Network:
-    return _calibrated(_Detector(), ["boxes", "scores"], 640)
+    return calibrated(_Detector(), ["boxes", "scores"], 640)
 
 
 def unet() -> Network:
-    return _calibrated(_UNet(), ["logits"], 256)
+    return calibrated(_UNet(), ["logits"], 256)
 
 
 def ranker() -> Network:
@@ -209,9 +209,9 @@ def ranker() -> Network:
         fields = {f"field{index}": column for index, column in enumerate(ids)}
         return {"dense": torch.randn(count, _Ranker.DENSE).numpy(), **fields}
 
-    return _responsive(_Ranker(), ["scores"], candidates(), candidates())
+    return responsive(_Ranker(), ["scores"], candidates(), candidates())
 
 
 def mlp() -> Network:
     sample, other = torch.randn(2, 1, 32).numpy()
-    return _responsive(_perceptron(32, 64, 64, 10), ["y"], {"x": sample}, {"x": other})
+    return responsive(_perceptron(32, 64, 64, 10), ["y"], {"x": sample}, {"x": other})
