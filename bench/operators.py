@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.engines import Engine, Ingot, OnnxRuntime
-from bench.operators_cases import SIZES, Case
+from bench.operators_cases import SIZES, Array, Case
 from bench.tensors import Tensors
 
 SLOW = 1.5
@@ -25,11 +25,15 @@ def _fastest(engine: Engine, inputs: Tensors) -> float:
     return best
 
 
+def _norm(x: Array) -> float:
+    return float(np.sqrt(np.nansum(np.square(x, dtype=np.float64))))
+
+
 def _agree(ours: Tensors, theirs: Tensors) -> bool:
     return all(
         ours[name].shape == expected.shape
-        and np.linalg.norm(ours[name].astype(np.float64) - expected)
-        <= 1e-3 * np.linalg.norm(expected.astype(np.float64))
+        and np.array_equal(np.isnan(ours[name]), np.isnan(expected))
+        and _norm(ours[name].astype(np.float64) - expected) <= 1e-3 * _norm(expected)
         for name, expected in theirs.items()
     )
 

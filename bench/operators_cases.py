@@ -42,7 +42,7 @@ def _case(
         [helper.make_empty_tensor_value_info(name) for name in results],
         [numpy_helper.from_array(value, name) for name, value in fixed.items()],
     )
-    opset = helper.make_opsetid("", 23 if operator == "Attention" else 21)
+    opset = helper.make_opsetid("", 23 if operator in ("Attention", "RotaryEmbedding") else 21)
     model = helper.make_model(graph, opset_imports=[opset], ir_version=10)
     return Case(model.SerializeToString(), fed)
 
@@ -91,6 +91,15 @@ def _boxes(count: int, extent: int) -> Array:
     return np.hstack([corners, corners + (_real(count, 2) + 1.1) * extent * 0.1])
 
 
+def _unary(operator: str, shift: float = 0) -> Callable[[int], Case]:
+    return lambda n: _case(operator, [_matrix(n) + np.float32(shift)])
+
+
+def _rotary(n: int, interleaved: int) -> Case:
+    tables = [_real(1, 4 * n, 32)] * 2
+    return _case("RotaryEmbedding", [_real(1, 8, 4 * n, 64), *tables], interleaved=interleaved)
+
+
 def _resize(n: int, mode: str) -> Case:
     return _case("Resize", [_image(n)], [None, _floats(1, 1, 2, 2)], mode=mode)
 
@@ -104,6 +113,11 @@ def _conv(x: Array, *weights: int, **attributes: Any) -> Case:
     return _case("Conv", [x], [_real(*weights), _real(weights[0])], **attributes)
 
 
+_UNARY = (
+    "Exp Log Sqrt Sin Tan Asin Acos Atan Sinh Cosh Asinh Atanh Sign Round Gelu Elu Mish Softsign "
+    "Shrink ThresholdedRelu IsInf IsNaN Trilu"
+)
+_SCALE_AND_ZERO = [np.array(0.01, np.float32), np.array(128, np.uint8)]
 _PADS = [1, 1, 1, 1]
 _POOL: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": _PADS}
 
@@ -116,12 +130,36 @@ CASES: dict[str, Callable[[int], Case]] = {
     "Where": lambda n: _case("Where", [_matrix(n) > 0, _matrix(n), _matrix(n)]),
     "Cast": lambda n: _case("Cast", [_matrix(n) * 99], to=TensorProto.INT32),
     "Cast.half": lambda n: _case("Cast", [_matrix(n)], to=TensorProto.FLOAT16),
-    "Exp": lambda n: _case("Exp", [_matrix(n)]),
-    "Log": lambda n: _case("Log", [_matrix(n) + 2]),
-    "Sin": lambda n: _case("Sin", [_matrix(n)]),
+    "Cast.bool": lambda n: _case("Cast", [_matrix(n) > 0], to=TensorProto.FLOAT),
+    "Cast.int64": lambda n: _case("Cast", [_matrix(n) * 99], to=TensorProto.INT64),
+    "Cast.from_int64": lambda n: _case("Cast", [_whole(9, 16 * n, 16 * n)], to=TensorProto.FLOAT),
+    **{name: _unary(name) for name in _UNARY.split()},
+    "Acosh": _unary("Acosh", shift=2),
     "Pow": lambda n: _case("Pow", [_matrix(n) + 2, _matrix(n)]),
-    "Gelu": lambda n: _case("Gelu", [_matrix(n)]),
+    "Mod": lambda n: _case("Mod", [_matrix(n) * 9, _matrix(n) + 2], fmod=1),
+    "Mod.int64": lambda n: _case("Mod", [_whole(999, 16 * n, 16 * n)], [_ints(7)]),
+    "Less": lambda n: _case("Less", [_matrix(n)], [_floats(0)]),
+    "Equal.int64": lambda n: _case("Equal", [_whole(9, 16 * n, 16 * n)], [_ints(1)]),
+    "And": lambda n: _case("And", [_matrix(n) > 0, _matrix(n) > 0]),
+    "Add.short": lambda n: _case("Add", [_real(64 * n * n, 3)], [_real(3)]),
+    "QuantizeLinear": lambda n: _case("QuantizeLinear", [_matrix(n)], _SCALE_AND_ZERO),
+    "DequantizeLinear": lambda n: _case(
+        "DequantizeLinear", [_bytes(16 * n, 16 * n)], _SCALE_AND_ZERO
+    ),
+    "DynamicQuantizeLinear": lambda n: _case("DynamicQuantizeLinear", [_matrix(n)], outputs=3),
+    "RotaryEmbedding": lambda n: _rotary(n, interleaved=0),
+    "RotaryEmbedding.interleaved": lambda n: _rotary(n, interleaved=1),
     "Transpose": lambda n: _case("Transpose", [_image(n)], perm=[0, 2, 3, 1]),
+    "Transpose.bytes": lambda n: _case(
+        "Transpose", [_bytes(1, 64, 2 * n, 2 * n)], perm=[0, 2, 3, 1]
+    ),
+    "SpaceToDepth": lambda n: _case("SpaceToDepth", [_image(n)], blocksize=2),
+    "DepthToSpace": lambda n: _case("DepthToSpace", [_image(n)], blocksize=2),
+    "Tile": lambda n: _case("Tile", [_real(8 * n, 8 * n)], [_ints(2, 2)]),
+    "Tile.short": lambda n: _case("Tile", [_real(16 * n, 4)], [_ints(1, 4 * n)]),
+    "Slice.strided": lambda n: _case(
+        "Slice", [_matrix(n)], [_ints(0), _ints(16 * n), _ints(1), _ints(2)]
+    ),
     "Concat": lambda n: _case("Concat", [_matrix(n), _matrix(n)], axis=1),
     "Softmax": lambda n: _case("Softmax", [_matrix(n)]),
     "LayerNormalization": lambda n: _case("LayerNormalization", [_matrix(n)], [_real(16 * n)] * 2),

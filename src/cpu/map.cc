@@ -30,6 +30,11 @@ class MapKernel {
       turns = std::abs(axes_[0].strides[i]) > 1 && along != begin + rank_;
       if (turns) std::rotate(begin + 1, along, along + 1);
     }
+    // Each piece has a fixed cost, so two short axes make a poor one.
+    constexpr int64_t kFewElements = 64;
+    if (axes_[0].size * axes_[1].size < kFewElements) {
+      std::swap(axes_[1], *std::ranges::max_element(begin + 1, begin + rank_, {}, &Axis::size));
+    }
     constexpr int64_t kPieceElements = 4096;
     const int64_t rows = axes_[1].size;
     width_ = std::min(axes_[0].size, kPieceElements / (turns ? std::min<int64_t>(rows, 64) : 1));

@@ -24,6 +24,17 @@ T hard_sigmoid(T x, T alpha, T beta) {
   return minimum<T>(maximum<T>((x * alpha) + beta, 0), 1);
 }
 
+// Not inlined, or the compiler would call it before it knows that it must.
+[[gnu::noinline]] double rest_of(double x, double y) { return std::fmod(x, y); }
+
+// Many times quicker than fmod. In doubles, a whole quotient this small and its product are exact.
+float rest_of(float x, float y) {
+  const double quotient = double{x} / y;
+  if (!std::isfinite(y) || !std::isless(std::abs(quotient), 0x1p24))
+    return static_cast<float>(rest_of(double{x}, double{y}));
+  return std::copysign(static_cast<float>(x - (static_cast<int32_t>(quotient) * double{y})), x);
+}
+
 template <Fn kFn, std::floating_point T>
 T compute(T x, T y, T z) {
   switch (kFn) {
@@ -35,10 +46,10 @@ T compute(T x, T y, T z) {
     case Fn::Mul: return x * y;
     case Fn::Div: return x / y;
     case Fn::Mod: {
-      const T rest = std::fmod(x, y);
+      const T rest = rest_of(x, y);
       return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
     }
-    case Fn::Rem: return std::fmod(x, y);
+    case Fn::Rem: return rest_of(x, y);
     case Fn::Pow: return std::pow(x, y);
     case Fn::PRelu: return x < 0 ? x * y : x;
     case Fn::Floor: return std::floor(x);

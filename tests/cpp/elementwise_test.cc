@@ -26,6 +26,7 @@ double reference(Fn fn, double x, double y) {
     case Fn::Sub: return x - y;
     case Fn::Mul: return x * y;
     case Fn::Div: return x / y;
+    case Fn::Rem: return std::fmod(x, y);
     case Fn::Min: return std::min(x, y);
     case Fn::Max: return std::max(x, y);
     case Fn::Floor: return std::floor(x);
@@ -40,6 +41,9 @@ double reference(Fn fn, double x, double y) {
     case Fn::Softplus: return std::log1p(std::exp(x));
     case Fn::Sin: return std::sin(x);
     case Fn::Cos: return std::cos(x);
+    case Fn::Asin: return std::asin(x);
+    case Fn::Acos: return std::acos(x);
+    case Fn::Atan: return std::atan(x);
     case Fn::Gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
     case Fn::GeluTanh:
       return x * logistic(2 * std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x)));
@@ -72,6 +76,15 @@ TEST(Map, UnaryFunctionsIncludingSpecialValues) {
   }
 }
 
+TEST(Map, LogAndInverseAnglesAtTheEdgesOfTheirDomains) {
+  Generator g(4);
+  Array x = starting_with({0, -0.0, 8, -8, 4, -4, 8.125, 0x1p-140, -0x1p-140, 0x1p127, -0x1p127,
+                           kNan, kInfinity, -kInfinity},
+                          g);
+  for (double& value : x.values) value /= 8;
+  for (const Fn fn : {Fn::Log, Fn::Asin, Fn::Acos, Fn::Atan}) expect_unary(fn, x);
+}
+
 TEST(Map, GatedActivations) {
   Generator g(2);
   const Array x = starting_with({0, 3, -3, 100, -100, 0x1p40, -0x1p40, kNan}, g);
@@ -102,6 +115,48 @@ TEST(Map, BinaryFunctionsBroadcast) {
     expect_result(
         {x, y}, [&](Builder& b, const Values& in) { return b.map(fn, in); },
         tabulate(dims, [&](Index i) { return reference(fn, x[i], y[i]); }, dtype), 1e-7);
+  });
+}
+
+// Drawn from `values`.
+Array drawn(const Ints& dims, std::initializer_list<double> values, DType dtype, Generator& g) {
+  return tabulate(dims, [&](Index) { return g.pick(values); }, dtype);
+}
+
+TEST(Map, RemaindersAreExact) {
+  Generator g(5);
+  const std::initializer_list<double> values{
+      0, 3, -6, 0.1F, -0.7F, 0x1p-149, 0x1.fffffep23, 0x1.fffffep-1, 1e30F, kInfinity, kNan};
+  const Array x = drawn({2000}, values, DType::F32, g);
+  const Array y = drawn({2000}, values, DType::F32, g);
+  expect_result(
+      {x, y}, [](Builder& b, const Values& in) { return b.map(Fn::Rem, in); },
+      tabulate(x.dims, [&](Index i) { return reference(Fn::Rem, x[i], y[i]); }));
+}
+
+TEST(Map, ComparesAndSelects) {
+  for_each_seed(40, [](Generator& g) {
+    const DType dtype = g.pick({DType::F32, DType::I64, DType::I32});
+    const Ints dims = ending_in(g.size(70), g);
+    const auto draw = [&](const Ints& shape) {
+      if (dtype == DType::F32) return drawn(shape, {0, -0.0, 1, -2, kInfinity, kNan}, dtype, g);
+      const double large = dtype == DType::I64 ? 0x1p32 : 0x1p30;
+      return drawn(shape, {0, 1, -1, large, -large, large + 1}, dtype, g);
+    };
+    Array x = draw(dims);
+    Array y = draw(broadcasting_to(dims, g));
+    if (g.coin()) std::swap(x, y);
+    const Fn fn = g.pick({Fn::Equal, Fn::Less, Fn::LessEqual});
+    const auto holds = [&](Index i) {
+      return (fn != Fn::Less && x[i] == y[i]) || (fn != Fn::Equal && x[i] < y[i]);
+    };
+    expect_result(
+        {x, y}, [&](Builder& b, const Values& in) { return b.map(fn, in); },
+        tabulate(dims, holds, DType::Bool));
+    const Array flag = drawn(broadcasting_to(dims, g), {0, 1}, DType::Bool, g);
+    expect_result(
+        {flag, x, y}, [](Builder& b, const Values& in) { return b.map(Fn::Select, in); },
+        tabulate(dims, [&](Index i) { return flag[i] != 0 ? x[i] : y[i]; }, dtype));
   });
 }
 
@@ -139,6 +194,18 @@ TEST(Map, CastsTruncateAndSaturate) {
   }
 }
 
+TEST(Map, CastsToFloat) {
+  Generator g(6);
+  const Ints dims{3, 77};
+  for (const Array& x : {g.array(dims, -128, 127, DType::I8), g.array(dims, 0, 255, DType::U8),
+                         drawn(dims, {-0x1p31, 0x1p31 - 1, 0x1p24 + 1, -3}, DType::I32, g),
+                         drawn(dims, {0, 1}, DType::Bool, g)}) {
+    expect_result(
+        {x}, [](Builder& b, const Values& in) { return b.cast(in[0], DType::F32); },
+        tabulate(dims, [&](Index i) { return static_cast<float>(x[i]); }));
+  }
+}
+
 DType any_width(Generator& g) {
   return g.pick({DType::F32, DType::F32, DType::U8, DType::I16, DType::I64});
 }
@@ -153,6 +220,26 @@ TEST(Copy, Transposes) {
     expect_result(
         {x}, [&](Builder& b, const Values& in) { return b.transpose(in[0], order); },
         tabulate(permuted(dims, order), [&](Index i) { return x[permuted(i, back)]; }, x.dtype));
+  });
+}
+
+TEST(Copy, TransposesBytesInOverlappingSquares) {
+  for_each_seed(8, [](Generator& g) {
+    const Array x = g.array({g.integer(16, 90), g.integer(16, 90)}, 0, 255, DType::U8);
+    expect_result(
+        {x}, [](Builder& b, const Values& in) { return b.transpose(in[0], {1, 0}); },
+        tabulate({x.dims[1], x.dims[0]}, [&](Index i) { return x[{i[1], i[0]}]; }, x.dtype));
+  });
+}
+
+TEST(Copy, SwapsNeighbours) {
+  for_each_seed(12, [](Generator& g) {
+    const Array x = g.array({g.size(4), g.size(70), 2});
+    const auto build = [](Builder& b, const Values& in) {
+      return b.add(Concat{2}, {b.map(Fn::Neg, {b.slice(in[0], 2, 1, 1)}), b.slice(in[0], 2, 0, 1)});
+    };
+    const auto expected = [&](Index i) { return x[{i[0], i[1], 1 - i[2]}] * ((2 * i[2]) - 1); };
+    expect_result({x}, build, tabulate(x.dims, expected));
   });
 }
 

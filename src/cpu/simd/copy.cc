@@ -15,6 +15,21 @@ HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
+template <class D, size_t kCount>
+HWY_INLINE void transpose_vectors(D d, hn::Vec<D> (&v)[kCount]) {
+#pragma unroll
+  for (size_t round = 1; round < kCount; round *= 2) {
+    hn::Vec<D> next[kCount];
+#pragma unroll
+    for (size_t i = 0; i < kCount / 2; ++i) {
+      next[2 * i] = hn::InterleaveWholeLower(d, v[i], v[i + (kCount / 2)]);
+      next[(2 * i) + 1] = hn::InterleaveWholeUpper(d, v[i], v[i + (kCount / 2)]);
+    }
+#pragma unroll
+    for (size_t i = 0; i < kCount; ++i) v[i] = next[i];
+  }
+}
+
 // `from` holds `columns` runs of `rows` elements. Neither count is above kLanes.
 HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to,
                                  int64_t to_stride, int64_t rows, int64_t columns) {
@@ -24,17 +39,7 @@ HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* 
   for (int64_t i = 0; i < kLanes; ++i) {
     v[i] = i < columns ? load(from + (i * from_stride), rows) : hn::Zero(d);
   }
-#pragma unroll
-  for (int64_t round = 1; round < kLanes; round *= 2) {
-    Vector next[kLanes];
-#pragma unroll
-    for (int64_t i = 0; i < kLanes / 2; ++i) {
-      next[2 * i] = hn::InterleaveWholeLower(d, v[i], v[i + (kLanes / 2)]);
-      next[(2 * i) + 1] = hn::InterleaveWholeUpper(d, v[i], v[i + (kLanes / 2)]);
-    }
-#pragma unroll
-    for (int64_t i = 0; i < kLanes; ++i) v[i] = next[i];
-  }
+  transpose_vectors(d, v);
 #pragma unroll
   for (int64_t i = 0; i < kLanes; ++i) {
     if (i < rows) store(v[i], to + (i * to_stride), columns);
@@ -89,32 +94,95 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
   }
 }
 
-template <class T>
-void copy_block(const Block* args, const Block& to, int64_t rows, int64_t columns) {
-  const Block from = args[0];
-  const int64_t step = from.column_stride;
-  if (sizeof(T) == sizeof(float) && from.row_stride == 1 && to.column_stride == 1 && step != 0 &&
-      step != 1 && rows > 1 && columns > 1) {
-    transpose(from.row<float>(0), step, to.row<float>(0), to.row_stride, rows, columns);
-    return;
+constexpr int64_t kByteSquare = 16;
+
+// Neither count is below kByteSquare, and the last squares overlap those before them.
+void transpose(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride,
+               int64_t rows, int64_t columns) {
+  const hn::FixedTag<uint8_t, kByteSquare> d;
+  for (int64_t row = 0; row < rows; row += kByteSquare) {
+    for (int64_t column = 0; column < columns; column += kByteSquare) {
+      const int64_t r = std::min(row, rows - kByteSquare);
+      const int64_t c = std::min(column, columns - kByteSquare);
+      hn::Vec<decltype(d)> v[kByteSquare];
+#pragma unroll
+      for (int64_t i = 0; i < kByteSquare; ++i)
+        v[i] = hn::LoadU(d, from + ((c + i) * from_stride) + r);
+      transpose_vectors(d, v);
+#pragma unroll
+      for (int64_t i = 0; i < kByteSquare; ++i) hn::StoreU(v[i], d, to + ((r + i) * to_stride) + c);
+    }
   }
+}
+
+// To or from every second element, which is all that these touch. They return how many they did.
+int64_t take_alternate(const float* from, float* to, int64_t count) {
+  const Floats d;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Vector upper = hn::Reverse2(d, load(from + (2 * i) + kLanes - 1));
+    store(hn::ConcatEven(d, upper, load(from + (2 * i))), to + i);
+  }
+  return i;
+}
+
+int64_t fill_alternate([[maybe_unused]] const float* from, [[maybe_unused]] float* to,
+                       [[maybe_unused]] int64_t count) {
+  int64_t i = 0;
+#if HWY_TARGET <= HWY_AVX3  // elsewhere a masked store is slow, or rewrites the other lanes
+  const Floats d;
+  const auto even = hn::Eq(hn::OddEven(splat(1), splat(0)), splat(0));
+  for (; i + kLanes <= count; i += kLanes) {
+    const Vector v = load(from + i);
+    hn::BlendedStore(hn::InterleaveWholeLower(d, v, v), even, d, to + (2 * i));
+    hn::BlendedStore(hn::InterleaveWholeUpper(d, v, v), even, d, to + (2 * i) + kLanes);
+  }
+#endif
+  return i;
+}
+
+template <class T>
+HWY_INLINE void copy_row(const T* from, int64_t from_step, T* to, int64_t to_step, int64_t count) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kCount = hn::MaxLanes(d);
-  for (int64_t r = 0; r < rows; ++r) {
-    const T* source = from.row<T>(r);
-    T* target = to.row<T>(r);
-    if (to.column_stride == 1 && step == 1) {
-      int64_t c = 0;
-      for (; c + kCount <= columns; c += kCount)
-        hn::StoreU(hn::LoadU(d, source + c), d, target + c);
-      if (c < columns)
-        hn::StoreN(hn::LoadN(d, source + c, columns - c), d, target + c, columns - c);
-    } else if (to.column_stride == 1 && step == 0) {
-      std::fill_n(target, columns, *source);
-    } else {
+  int64_t i = 0;
+  if (to_step == 1 && from_step == 1) {
+    for (; i + kCount <= count; i += kCount) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+    if (i < count) hn::StoreN(hn::LoadN(d, from + i, count - i), d, to + i, count - i);
+    return;
+  }
+  if (to_step == 1 && from_step == 0) {
+    std::fill_n(to, count, *from);
+    return;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (from_step == 2 && to_step == 1) i = take_alternate(from, to, count);
+    if (from_step == 1 && to_step == 2) i = fill_alternate(from, to, count);
+  }
 #pragma clang loop vectorize(disable) unroll_count(4)
-      for (int64_t c = 0; c < columns; ++c) target[c * to.column_stride] = source[c * step];
+  for (; i < count; ++i) to[i * to_step] = from[i * from_step];
+}
+
+template <class T>
+void copy_block(const Block* args, const Block& result, int64_t rows, int64_t columns) {
+  Block from = args[0];
+  Block to = result;
+  const int64_t step = from.column_stride;
+  if constexpr (sizeof(T) == 1 || sizeof(T) == 4) {
+    if (from.row_stride == 1 && to.column_stride == 1 && step != 0 && step != 1 &&
+        std::min(rows, columns) >= (sizeof(T) == 1 ? kByteSquare : 2)) {
+      transpose(from.row<T>(0), step, to.row<T>(0), to.row_stride, rows, columns);
+      return;
     }
+  }
+  // A few columns go quicker one after another than row by row.
+  if (columns <= 4 && rows > columns && (step != 1 || to.column_stride != 1)) {
+    std::swap(from.row_stride, from.column_stride);
+    std::swap(to.row_stride, to.column_stride);
+    std::swap(rows, columns);
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    copy_row(from.row<T>(r), from.column_stride, to.row<T>(r), to.column_stride, columns);
   }
 }
 
@@ -122,7 +190,7 @@ BlockFunction pick_copy(int64_t element_size) {
   switch (element_size) {
     case 1: return copy_block<uint8_t>;
     case 2: return copy_block<uint16_t>;
-    case 4: return copy_block<uint32_t>;
+    case 4: return copy_block<float>;
     default: return copy_block<uint64_t>;
   }
 }

@@ -1,7 +1,8 @@
-// The elementwise functions of float32, on vectors.
+// The elementwise functions of float32, and the common casts and comparisons, on vectors.
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 #include "cpu/block.h"
 
@@ -29,12 +30,19 @@ HWY_INLINE Vector within(float low, float high, Vector x, Vector quick, const Ex
   return hn::IfThenElse(is_inside, quick, load(lanes));
 }
 
+HWY_INLINE Vector logarithm(Vector x) {
+  const Vector edge = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-INFINITY),
+                                     hn::IfThenElse(hn::Lt(x, splat(0)), splat(NAN), x));
+  return hn::IfThenElse(hn::And(hn::Gt(x, splat(0)), hn::Lt(x, splat(INFINITY))),
+                        hn::Log(Floats(), x), edge);
+}
+
 HWY_INLINE Vector hard_sigmoid(Vector x, Vector alpha, Vector beta) {
   return at_most(at_least(hn::MulAdd(x, alpha, beta), splat(0)), splat(1));
 }
 
 template <Fn kFn>
-HWY_INLINE Vector compute(Vector x, Vector y, Vector z) {
+HWY_INLINE Vector compute(Vector x, Vector y = {}, Vector z = {}) {
   constexpr float kMostAngle = 39000;
   const Floats d;
   // clang-format off
@@ -53,12 +61,15 @@ HWY_INLINE Vector compute(Vector x, Vector y, Vector z) {
   if constexpr (kFn == Fn::Round) return hn::Round(x);
   if constexpr (kFn == Fn::Sqrt) return hn::Sqrt(x);
   if constexpr (kFn == Fn::Exp) return exp(d, x);
-  if constexpr (kFn == Fn::Log) return within(FLT_MIN, FLT_MAX, x, hn::Log(d, x), logf);
+  if constexpr (kFn == Fn::Log) return logarithm(x);
   if constexpr (kFn == Fn::Erf) return erf(d, x);
   if constexpr (kFn == Fn::Tanh) return tanh(d, x);
   if constexpr (kFn == Fn::Sigmoid) return sigmoid(d, x);
   if constexpr (kFn == Fn::Sin) return within(-kMostAngle, kMostAngle, x, hn::Sin(d, x), sinf);
   if constexpr (kFn == Fn::Cos) return within(-kMostAngle, kMostAngle, x, hn::Cos(d, x), cosf);
+  if constexpr (kFn == Fn::Asin) return hn::Asin(d, x);
+  if constexpr (kFn == Fn::Acos) return hn::Acos(d, x);
+  if constexpr (kFn == Fn::Atan) return hn::Atan(d, x);
   if constexpr (kFn == Fn::Gelu) return gelu(d, x);
   if constexpr (kFn == Fn::Silu) return gated(d, x, x);
   if constexpr (kFn == Fn::HardSwish) return hn::Mul(x, hard_sigmoid(x, splat(1.F / 6), splat(.5F)));
@@ -74,70 +85,192 @@ HWY_INLINE Vector compute(Vector x, Vector y, Vector z) {
   }
 }
 
-template <Fn kFn>
-void apply(const Block* args, const Block& result, int64_t rows, int64_t columns) {
-  constexpr int kArity = arity(kFn);
-  // A value that the whole row shares is read from a vector of copies, at an index that stays 0.
-  HWY_ALIGN float copies[kArity][kLanes];
-  Block in[kArity];
-  std::copy_n(args, kArity, in);
-  const Block out = result;
-  for (int64_t r = 0; r < rows; ++r) {
-    const float* from[kArity];
-#pragma unroll
-    for (int a = 0; a < kArity; ++a) {
-      from[a] = in[a].template row<float>(r);
-      if (in[a].column_stride != 0) continue;
-      store(splat(*from[a]), copies[a]);
-      from[a] = copies[a];
-    }
-    float* to = out.row<float>(r);
-    for_each_vector(columns, [&](int64_t c, int64_t count) HWY_ATTR {
-      Vector v[3] = {};
-#pragma unroll
-      for (int a = 0; a < kArity; ++a) v[a] = load(from[a] + (c & -in[a].column_stride), count);
-      store(compute<kFn>(v[0], v[1], v[2]), to + c, count);
-    });
+// A Bool, as a byte of which any but 0 is true.
+struct Flag {};
+
+template <class T>
+using Held = std::conditional_t<std::is_same_v<T, Flag>, uint8_t, T>;
+
+// Flags are masks of `D`, and other types have as many lanes as it.
+template <class T, class D>
+HWY_INLINE auto read(D d, const Held<T>* from, int64_t count) {
+  const hn::Rebind<Held<T>, D> tag;
+  const auto v = count == hn::MaxLanes(d) ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count);
+  if constexpr (std::is_same_v<T, Flag>) {
+    const hn::RebindToUnsigned<D> du;
+    return hn::RebindMask(d, hn::Ne(hn::PromoteTo(du, v), hn::Zero(du)));
+  } else {
+    return v;
   }
 }
 
-template <class From, class To>
-void convert_half(const Block* args, const Block& result, int64_t rows, int64_t columns) {
-  const hn::Rebind<From, Floats> from_tag;
-  const hn::Rebind<To, Floats> to_tag;
-  for (int64_t r = 0; r < rows; ++r) {
-    const From* from = args[0].row<From>(r);
-    To* to = result.row<To>(r);
-    for_each_vector(columns, [&](int64_t c, int64_t count) HWY_ATTR {
-      const auto v = args[0].column_stride == 0 ? hn::Set(from_tag, *from)
-                                                : hn::LoadN(from_tag, from + c, count);
-      if constexpr (std::is_same_v<To, float>) {
-        store(hn::PromoteTo(to_tag, v), to + c, count);
-      } else {
-        hn::StoreN(hn::DemoteTo(to_tag, v), to_tag, to + c, count);
-      }
-    });
+template <class T, class D, class V>
+HWY_INLINE void write(D d, V v, Held<T>* to, int64_t count) {
+  const hn::Rebind<Held<T>, D> tag;
+  if constexpr (std::is_same_v<T, Flag>) {
+    const hn::RebindToUnsigned<D> du;
+    const auto ones = hn::IfThenElseZero(hn::RebindMask(du, v), hn::Set(du, 1));
+    write<uint8_t>(d, hn::TruncateTo(tag, ones), to, count);
+  } else {
+    count == hn::MaxLanes(d) ? hn::StoreU(v, tag, to) : hn::StoreN(v, tag, to, count);
   }
+}
+
+// One row of an argument. A value that the whole row shares is read from a vector of copies, at an
+// index that stays 0.
+template <class T, class D>
+struct Row {
+  HWY_INLINE Row(const Block& block, int64_t index, void* copies)
+      : first(block.row<Held<T>>(index)), index_mask(-block.column_stride) {
+    if (index_mask != 0) return;
+    const hn::Rebind<Held<T>, D> tag;
+    hn::Store(hn::Set(tag, *first), tag, static_cast<Held<T>*>(copies));
+    first = static_cast<Held<T>*>(copies);
+  }
+  HWY_INLINE auto at(int64_t column, int64_t count) const {
+    return read<T>(D(), first + (column & index_mask), count);
+  }
+
+  const Held<T>* first;
+  int64_t index_mask;
+};
+
+template <class Function, class Out, class D, class... Rows>
+HWY_INLINE void apply_row(D d, Held<Out>* to, int64_t columns, const Rows&... in) {
+  constexpr int64_t kStep = hn::MaxLanes(d);
+  int64_t c = 0;
+  for (; c + kStep <= columns; c += kStep) {
+    write<Out>(d, Function::of(in.at(c, kStep)...), to + c, kStep);
+  }
+  const int64_t rest = columns % kStep;
+  if (rest > 0) write<Out>(d, Function::of(in.at(c, rest)...), to + c, rest);
+}
+
+template <class Function, class Out, class... In, size_t... kArg>
+HWY_INLINE void apply_rows(const Block* args, Block result, int64_t rows, int64_t columns,
+                           std::index_sequence<kArg...> /*arguments*/) {
+  using D = hn::ScalableTag<std::conditional_t<((sizeof(In) == 8) || ...), int64_t, float>>;
+  HWY_ALIGN std::byte copies[sizeof...(In)][sizeof(Vector)];
+  const Block in[] = {args[kArg]...};
+  for (int64_t r = 0; r < rows; ++r) {
+    apply_row<Function, Out>(D(), result.row<Held<Out>>(r), columns,
+                             Row<In, D>(in[kArg], r, copies[kArg])...);
+  }
+}
+
+template <class Function, class Out, class... In>
+void apply(const Block* args, const Block& result, int64_t rows, int64_t columns) {
+  apply_rows<Function, Out, In...>(args, result, rows, columns, std::index_sequence_for<In...>());
+}
+
+template <Fn kFn>
+struct Real {
+  static HWY_INLINE Vector of(auto... args) { return compute<kFn>(args...); }
+};
+
+template <Fn kFn>
+struct Comparison {
+  static HWY_INLINE auto of(auto x, auto y) {
+    if constexpr (kFn == Fn::Equal) return hn::Eq(x, y);
+    if constexpr (kFn == Fn::Less) return hn::Lt(x, y);
+    if constexpr (kFn == Fn::LessEqual) return hn::Le(x, y);
+  }
+};
+
+struct Selection {
+  static HWY_INLINE auto of(auto condition, auto x, auto y) {
+    return hn::IfThenElse(condition, x, y);
+  }
+};
+
+using Integers = hn::RebindToSigned<Floats>;
+
+template <class From>
+struct ToFloat {
+  static HWY_INLINE Vector of(auto x) {
+    if constexpr (std::is_same_v<From, Flag>) {
+      return hn::IfThenElseZero(x, splat(1));
+    } else if constexpr (sizeof(From) == 1) {
+      return hn::ConvertTo(Floats(), hn::PromoteTo(Integers(), x));
+    } else if constexpr (sizeof(From) == 2) {
+      return hn::PromoteTo(Floats(), x);
+    } else {
+      return hn::ConvertTo(Floats(), x);
+    }
+  }
+};
+
+template <class To>
+struct FromFloat {
+  static HWY_INLINE auto of(Vector x) {
+    const hn::Rebind<To, Floats> tag;
+    if constexpr (std::is_same_v<To, hwy::float16_t>) {
+      return hn::DemoteTo(tag, x);
+    } else if constexpr (sizeof(To) == 1) {
+      const Vector low = at_most(hn::IfThenZeroElse(hn::IsNaN(x), x), splat(255));
+      return hn::DemoteTo(tag, hn::ConvertInRangeTo(Integers(), at_least(low, splat(-128))));
+    } else {
+      return hn::ConvertTo(tag, hn::IfThenZeroElse(hn::IsNaN(x), x));
+    }
+  }
+};
+
+template <class T>
+BlockFunction float_cast(bool to_float) {
+  return to_float ? apply<ToFloat<T>, float, T> : apply<FromFloat<T>, T, float>;
+}
+
+BlockFunction pick_cast(DType from, DType to) {
+  if (from != DType::F32 && to != DType::F32) return nullptr;
+  const bool to_float = to == DType::F32;
+  switch (to_float ? from : to) {
+    case DType::I8: return float_cast<int8_t>(to_float);
+    case DType::U8: return float_cast<uint8_t>(to_float);
+    case DType::I32: return float_cast<int32_t>(to_float);
+    case DType::Bool: return to_float ? apply<ToFloat<Flag>, float, Flag> : nullptr;
+#if HWY_TARGET <= HWY_AVX2  // without the instructions, Highway loses infinities and NaN
+    case DType::F16: return float_cast<hwy::float16_t>(to_float);
+#endif
+    default: return nullptr;
+  }
+}
+
+template <class T>
+BlockFunction pick_comparison(Fn fn) {
+  switch (fn) {
+    case Fn::Equal: return apply<Comparison<Fn::Equal>, Flag, T, T>;
+    case Fn::Less: return apply<Comparison<Fn::Less>, Flag, T, T>;
+    case Fn::LessEqual: return apply<Comparison<Fn::LessEqual>, Flag, T, T>;
+    default: return nullptr;
+  }
+}
+
+template <Fn kFn>
+BlockFunction real_function() {
+  if constexpr (arity(kFn) == 1) return apply<Real<kFn>, float, float>;
+  if constexpr (arity(kFn) == 2) return apply<Real<kFn>, float, float, float>;
+  if constexpr (arity(kFn) == 3) return apply<Real<kFn>, float, float, float, float>;
 }
 
 template <Fn... kFns>
 BlockFunction find(Fn fn) {
   BlockFunction found = nullptr;
-  ((found = fn == kFns ? apply<kFns> : found), ...);
+  ((found = fn == kFns ? real_function<kFns>() : found), ...);
   return found;
 }
 
 BlockFunction pick_function(Fn fn, DType argument, DType result) {
-  // Without the instructions, Highway's conversions of halves lose infinities and NaN.
-  if (is_cast(fn) && HWY_TARGET <= HWY_AVX2) {
-    if (argument == DType::F16 && result == DType::F32) return convert_half<hwy::float16_t, float>;
-    if (argument == DType::F32 && result == DType::F16) return convert_half<float, hwy::float16_t>;
-  }
-  if (argument != DType::F32) return nullptr;
   using enum Fn;
+  if (is_cast(fn)) return pick_cast(argument, result);
+  if (fn == Select && size_of(argument) == sizeof(float)) {
+    return apply<Selection, float, Flag, float, float>;
+  }
+  if (argument == DType::I64) return pick_comparison<int64_t>(fn);
+  if (argument != DType::F32) return nullptr;
+  if (is_predicate(fn)) return pick_comparison<float>(fn);
   return find<Neg, Abs, Add, Sub, Mul, Div, Min, Max, PRelu, Clip, Floor, Ceil, Round, Sqrt, Exp,
-              Log, Erf, Tanh, Sigmoid, Softplus, Sin, Cos, Gelu, GeluTanh, Silu, HardSwish,
-              HardSigmoid, MulAdd>(fn);
+              Log, Erf, Tanh, Sigmoid, Softplus, Sin, Cos, Asin, Acos, Atan, Gelu, GeluTanh, Silu,
+              HardSwish, HardSigmoid, MulAdd>(fn);
 }
 
 }  // namespace

@@ -91,8 +91,8 @@ ValueId rotate(Builder& b, ValueId x, ValueId cosines, ValueId sines, bool inter
   const ValueId cos = unsqueeze(b, cosines, 1);
   const ValueId sin = unsqueeze(b, sines, 1);
   const int64_t axis = interleaved ? 4 : 3;
-  const Values turned{unsqueeze(b, (first * cos) - (second * sin), axis),
-                      unsqueeze(b, (first * sin) + (second * cos), axis)};
+  const Values turned{unsqueeze(b, first(Fn::MulAdd, cos, second * b.map(Fn::Neg, {sin})), axis),
+                      unsqueeze(b, first(Fn::MulAdd, sin, second * cos), axis)};
   const ValueId rest = b.slice(x, 3, pairs * 2, b.shape(x)[3] - (pairs * 2));
   return concat(b, {merge_axes(b, concat(b, turned, axis), 3, 5), rest}, 3);
 }
