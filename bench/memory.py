@@ -22,7 +22,7 @@ from bench.rows import ROWS, Row
 from bench.trial import Trial, private_bytes
 from bench.zoo import CACHE
 
-_STARTS = 2
+_STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,24 @@ class _Footprint:
 
 def _footprint(engine: Engine, row: Row, path: Path, threads: int) -> _Footprint:
     sample = row.sample()
-    before, start = private_bytes(), perf_counter()
+    before, marks = private_bytes(), [perf_counter()]
     engine.load(path, threads, {name: array.shape for name, array in sample.items()})
-    ends = []
-    for _ in range(4):
+    marks.append(perf_counter())
+    for _ in range(3):
         engine.run(sample)
-        ends.append(perf_counter())
-    return _Footprint(ends[0] - start - min(np.diff(ends)), private_bytes() - before)
+        marks.append(perf_counter())
+    load, first, *steady = np.diff(marks)
+    # On a long run, noise can make the first the fastest.
+    return _Footprint(load + max(first - min(steady), 0), private_bytes() - before)
 
 
 def _footprint_of(create: Callable[[], Engine], row: Row, path: Path, threads: int) -> _Footprint:
-    """The best of a few new processes, after one that fills every cache."""
+    """The best of a few new processes. The first fills the caches for the others."""
     found = []
-    for _ in range(_STARTS + 1):
+    for _ in range(_STARTS):
         with Isolated(create) as process:
             found.append(process.call(_footprint, row, path, threads))
-    return _Footprint(min(f.start_up for f in found[1:]), found[-1].private)
+    return _Footprint(min(f.start_up for f in found), found[-1].private)
 
 
 def _compiled(row: Row, folder: Path) -> Path:
