@@ -15,7 +15,8 @@ from bench.rows import GROUPS
 
 _GREY = "#777f89"
 _PEERS = {"onnxruntime": ("ONNX Runtime", "#3b82d6"), "openvino": ("OpenVINO", "#e08a2b")}
-_TICKS = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12, 16)
+_TICKS = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
+_LONGEST = _TICKS[-1]  # a longer bar would squeeze the rest, so it is cut and gets its figure
 _STYLE: Any = {
     "svg.fonttype": "none",  # text stays text
     "svg.hashsalt": "ingot",  # the same results give the same file
@@ -44,11 +45,14 @@ def _places(results: Results) -> dict[str, float]:
 
 def _draw_bars(axes: Any, results: Results, threads: int, places: dict[str, float]) -> None:
     for offset, (peer, (title, colour)) in zip((-0.19, 0.19), _PEERS.items(), strict=True):
-        bars = [
-            ((1.0, places[name] + offset), (speedup, places[name] + offset))
-            for name, row in results.rows_with(threads).items()
-            if (speedup := row.speedup([peer]))
-        ]
+        bars: list[Segment] = []
+        for name, row in results.rows_with(threads).items():
+            if speedup := row.speedup([peer]):
+                y = places[name] + offset
+                bars.append(((1, y), (min(speedup, _LONGEST), y)))
+                if speedup > _LONGEST:
+                    label = f"{speedup:.1f}x"
+                    axes.text(_LONGEST * 1.02, y + offset / 2, label, va="center", size=7, c=colour)
         _draw(axes, bars, color=colour, linewidth=4.5, label=f"Ingot's speed over {title}")
 
 
@@ -56,7 +60,7 @@ def _figure(results: Results) -> Figure:
     places = _places(results)
     top, bottom = -0.7, max(places.values()) + 0.7
     speedups = [1, *filter(None, (row.speedup([peer]) for row in results.rows for peer in _PEERS))]
-    low, high = min(speedups) / 1.1, max(speedups) * 1.1
+    low, high = min(speedups) / 1.1, min(max(speedups), _LONGEST) * 1.1
     ticks = [tick for tick in _TICKS if low <= tick <= high]
     figure = Figure((8.5, 1.1 + 0.2 * (bottom - top)), layout="constrained")
     panels: Any = figure.subplots(1, len(results.thread_counts), squeeze=False)[0]
@@ -69,7 +73,7 @@ def _figure(results: Results) -> Figure:
         for tick in ticks:
             axes.text(tick, bottom + 0.2, f"{tick:g}x", ha="center", va="top")
     for name, place in places.items():
-        panels[0].text(low, place, name, ha="right", va="center")
+        panels[0].text(low / 1.03, place, name, ha="right", va="center")
     handles, labels = panels[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=2, frameon=False)
     return figure
