@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "graph/program.h"
 
@@ -34,6 +35,10 @@ BlockFunction copy_function(int64_t element_size);
 
 // On vectors. Column strides are 1, or 0 in an argument. Null if there is none for these dtypes.
 BlockFunction vector_function(Fn fn, DType argument, DType result);
+
+// The same for several functions in one pass, each with the result of the one before as its first
+// argument. The other arguments follow in their order.
+BlockFunction vector_function(std::span<const Fn> chain, DType argument, DType result);
 
 // On plain loops, for every function and dtype. They take one row, with column strides of 1.
 BlockFunction scalar_function(Fn fn, DType argument);

@@ -14,13 +14,21 @@ bool is_one_row(const Block& block, int64_t rows, int64_t columns) {
   return rows == 1 || block.row_stride == columns * block.column_stride;
 }
 
+int64_t times_read(const Program& program, int64_t value) {
+  int64_t count = 0;
+  for (const Instruction& reader : program.code) count += std::ranges::count(reader.args, value);
+  return count;
+}
+
 }  // namespace
 
 Interpreter::Interpreter(const Program& program, std::span<const DType> input_dtypes)
     : inputs_(program.inputs) {
   std::vector<DType> dtypes(input_dtypes.begin(), input_dtypes.end());
   Ints operands = identity_permutation(inputs_);  // of the program's registers
-  for (const Instruction& instruction : program.code) {
+  while (std::ssize(operands) < inputs_ + std::ssize(program.code)) {
+    if (add_chain(program, operands, dtypes)) continue;
+    const Instruction& instruction = program.code[operands.size() - inputs_];
     operands.push_back(
         add_step(instruction.fn, instruction.dtype, permuted(operands, instruction.args), dtypes));
   }
@@ -51,6 +59,27 @@ int64_t Interpreter::add_step(Fn fn, DType result, std::span<const int64_t> args
   dtypes.push_back(result);
   cycles_ += (step.takes_blocks ? 0.1 : 0.5) * (is_transcendental(fn) ? 6 : 1);
   return std::ssize(dtypes) - 1;
+}
+
+bool Interpreter::add_chain(const Program& program, Ints& operands, std::vector<DType>& dtypes) {
+  const int64_t first = std::ssize(operands) - inputs_;
+  std::vector chain{program.code[first].fn};
+  Ints args = program.code[first].args;
+  for (int64_t i = first + 1; i < std::ssize(program.code); ++i) {
+    const Instruction& next = program.code[i];
+    if (next.args[0] != inputs_ + i - 1 || times_read(program, next.args[0]) != 1) break;
+    chain.push_back(next.fn);
+    args.insert(args.end(), next.args.begin() + 1, next.args.end());
+    const BlockFunction function = vector_function(chain, dtypes[operands[args[0]]], next.dtype);
+    if (function == nullptr) continue;
+    Step& step = steps_.emplace_back(Step{function, true, static_cast<int>(args.size())});
+    std::ranges::copy(permuted(operands, args), step.args.begin());
+    operands.insert(operands.end(), chain.size(), std::ssize(dtypes));
+    dtypes.push_back(next.dtype);
+    cycles_ += 0.2;
+    return true;
+  }
+  return false;
 }
 
 void Interpreter::assign_registers() {

@@ -41,6 +41,8 @@ class Interpreter {
   };
 
   int64_t add_step(Fn fn, DType result, std::span<const int64_t> args, std::vector<DType>& dtypes);
+  // One step for several instructions from the next on. False if no function does that.
+  bool add_chain(const Program& program, Ints& operands, std::vector<DType>& dtypes);
   void assign_registers();
   void run_piece(Block* operands, const Block& result, int64_t rows, int64_t columns,
                  std::byte* scratch) const;

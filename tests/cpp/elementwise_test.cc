@@ -206,6 +206,32 @@ TEST(Map, CastsToFloat) {
   }
 }
 
+TEST(Map, QuantisesAndBack) {
+  for_each_seed(24, [](Generator& g) {
+    const DType dtype = g.pick({DType::I8, DType::U8});
+    const Fn scaling = g.pick({Fn::Div, Fn::Mul});
+    const bool is_shared = g.integer(0, 3) == 0;
+    const Ints dims = ending_in(g.size(70), g);
+    Array x = g.array(dims, -200, 200);
+    x.values.back() = g.pick({kNan, kInfinity, -kInfinity, 1., 3., 5.});
+    const Array scale = drawn(broadcasting_to(dims, g), {0.5, 2}, DType::F32, g);
+    const Array zero = drawn(broadcasting_to(dims, g), {0, 3, 127}, DType::F32, g);
+    const auto build = [&](Builder& b, const Values& in) {
+      const ValueId whole = b.map(Fn::Round, {b.map(scaling, {in[0], in[1]})});
+      const ValueId back = b.cast(b.cast(b.map(Fn::Add, {whole, in[2]}), dtype), DType::F32);
+      const ValueId y = b.map(Fn::Mul, {b.map(Fn::Sub, {back, in[2]}), in[1]});
+      return is_shared ? b.map(Fn::Add, {y, whole}) : y;
+    };
+    const auto expected = [&](Index i) {
+      const double whole = std::nearbyint(reference(scaling, x[i], scale[i]));
+      const double least = dtype == DType::I8 ? -128 : 0;
+      const double code = std::isnan(whole) ? 0 : clip(whole + zero[i], least, least + 255);
+      return ((code - zero[i]) * scale[i]) + (is_shared ? whole : 0);
+    };
+    expect_result({x, scale, zero}, build, tabulate(dims, expected));
+  });
+}
+
 DType any_width(Generator& g) {
   return g.pick({DType::F32, DType::F32, DType::U8, DType::I16, DType::I64});
 }

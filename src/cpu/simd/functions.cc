@@ -215,6 +215,43 @@ struct FromFloat {
   }
 };
 
+template <Fn kScaling, class To>
+struct Quantizing {
+  static HWY_INLINE auto of(Vector x, Vector scale, Vector zero) {
+    return FromFloat<To>::of(hn::Add(hn::Round(compute<kScaling>(x, scale)), zero));
+  }
+};
+
+template <class From>
+struct Dequantizing {
+  static HWY_INLINE Vector of(auto x, Vector zero, Vector scale) {
+    return hn::Mul(hn::Sub(ToFloat<From>::of(x), zero), scale);
+  }
+};
+
+// Between F32 and `Byte`, in either direction.
+template <class Byte>
+BlockFunction byte_chain(std::span<const Fn> chain, bool to_float) {
+  using enum Fn;
+  const auto is = [&](std::initializer_list<Fn> fns) { return std::ranges::equal(chain, fns); };
+  if (to_float) {
+    return is({Cast, Sub, Mul}) ? apply<Dequantizing<Byte>, float, Byte, float, float> : nullptr;
+  }
+  if (is({Div, Round, Add, Cast})) return apply<Quantizing<Div, Byte>, Byte, float, float, float>;
+  if (is({Mul, Round, Add, Cast})) return apply<Quantizing<Mul, Byte>, Byte, float, float, float>;
+  return nullptr;
+}
+
+BlockFunction pick_chain(std::span<const Fn> chain, DType argument, DType result) {
+  if (argument != DType::F32 && result != DType::F32) return nullptr;
+  const bool to_float = result == DType::F32;
+  switch (to_float ? argument : result) {
+    case DType::I8: return byte_chain<int8_t>(chain, to_float);
+    case DType::U8: return byte_chain<uint8_t>(chain, to_float);
+    default: return nullptr;
+  }
+}
+
 template <class T>
 BlockFunction float_cast(bool to_float) {
   return to_float ? apply<ToFloat<T>, float, T> : apply<FromFloat<T>, T, float>;
@@ -283,6 +320,11 @@ namespace ingot::cpu {
 HWY_EXPORT(pick_function);
 BlockFunction vector_function(Fn fn, DType argument, DType result) {
   return HWY_DYNAMIC_DISPATCH(pick_function)(fn, argument, result);
+}
+
+HWY_EXPORT(pick_chain);
+BlockFunction vector_function(std::span<const Fn> chain, DType argument, DType result) {
+  return HWY_DYNAMIC_DISPATCH(pick_chain)(chain, argument, result);
 }
 
 }  // namespace ingot::cpu
