@@ -28,16 +28,17 @@ struct Scores {
     ValueId value{};              // what is added, or the condition of a fill
     std::optional<ValueId> fill;  // so low that adding it is the same as putting it there
     bool fills_where_true = false;
+    Shape shape;  // of the scores where it applies
   };
 
   ValueId queries{};
   ValueId turned_keys{};
   double scale = 1;
   std::vector<Mask> masks;
-  Shape shape;  // that the masks broadcast to
+  Shape shape;  // at the last mask
 };
 
-std::optional<Scores> trace_scores(const Site& s, ValueId value, int steps = 6) {
+std::optional<Scores> trace_scores(const Site& s, ValueId value, int steps = 8) {
   constexpr double kAbsorbing = -1e30;
   value = before_regrouping(s, value);
   if (steps == 0 || !s.is_private(value)) return std::nullopt;
@@ -50,8 +51,8 @@ std::optional<Scores> trace_scores(const Site& s, ValueId value, int steps = 6) 
   };
   const auto masked = [&](ValueId input, Scores::Mask mask) -> std::optional<Scores> {
     std::optional<Scores> scores = trace(input);
-    if (!scores || (!scores->masks.empty() && scores->shape != s.shape(value))) return std::nullopt;
-    scores->shape = s.shape(value);
+    if (!scores) return std::nullopt;
+    scores->shape = mask.shape = s.shape(value);
     scores->masks.push_back(mask);
     return scores;
   };
@@ -92,17 +93,35 @@ ValueId unscaled(Site& s, ValueId value, double& scale, int steps = 4) {
   return inside == view.inputs[0] ? value : s.add(view.op, {inside});
 }
 
+// A mask for scores of its own shape, as one for [items, heads, queries, keys].
+ValueId in_four_axes(Site& s, const Scores::Mask& mask, const Dim& items, const Dim& heads) {
+  const int64_t rank = std::max<int64_t>(std::ssize(mask.shape), 3);
+  const ValueId value = s.with_rank(mask.value, rank);
+  Shape shape = s.shape(value);
+  const bool has_heads = mask.shape.size() == 2 || mask.shape.end()[-3] == heads;
+  const int64_t merged = rank - (has_heads ? 3 : 2);
+  const bool varies = element_count(std::span(shape).first(merged)) != 1;
+  if (has_heads && rank == 4) return value;
+  if (varies) std::copy_n(mask.shape.begin(), merged, shape.begin());
+  const Dim own_heads = has_heads ? shape.end()[-3] : varies ? heads : 1;
+  return s.reshape(s.expand(value, shape),
+                   {varies ? items : 1, own_heads, shape.end()[-2], shape.back()});
+}
+
 // The sum of the masks, on as few elements as it takes.
-std::optional<ValueId> joint_mask(Site& s, const Scores& scores) {
+std::optional<ValueId> joint_mask(Site& s, const Scores& scores, const Dim& items,
+                                  const Dim& heads) {
   std::optional<ValueId> sum;
   for (const Scores::Mask& mask : scores.masks) {
+    const ValueId value = in_four_axes(s, mask, items, heads);
     if (!mask.fill) {
-      sum = sum ? s.map(Fn::Add, {*sum, mask.value}) : mask.value;
+      sum = sum ? s.map(Fn::Add, {*sum, value}) : value;
       continue;
     }
     const ValueId kept = sum ? *sum : s.scalar(DType::F32, 0);
-    sum = s.map(Fn::Select, {mask.value, mask.fills_where_true ? *mask.fill : kept,
-                             mask.fills_where_true ? kept : *mask.fill});
+    const ValueId fill = s.reshape(*mask.fill, {});
+    sum = s.map(Fn::Select,
+                {value, mask.fills_where_true ? fill : kept, mask.fills_where_true ? kept : fill});
   }
   return sum;
 }
@@ -126,7 +145,7 @@ Replacement find_attention(Site& s) {
   if (!scores || !std::isnormal(static_cast<float>(scores->scale))) return std::nullopt;
 
   const Shape batch(scores->shape.begin(), scores->shape.end() - 2);
-  if (batch.size() > 2 && !scores->masks.empty()) return std::nullopt;
+
   const Dim heads = batch.empty() ? 1 : batch.back();
   const Dim items = element_count(std::span(batch).first(std::max<size_t>(batch.size(), 1) - 1));
   double scale = scores->scale;
@@ -141,8 +160,9 @@ Replacement find_attention(Site& s) {
   for (ValueId& input : inputs) {
     input = s.reshape(input, {items, heads, s.type(input).dim(-2), s.type(input).dim(-1)});
   }
-  if (const std::optional<ValueId> mask = joint_mask(s, *scores))
-    inputs.push_back(s.with_rank(*mask, 4));
+  if (const std::optional<ValueId> mask = joint_mask(s, *scores, items, heads)) {
+    inputs.push_back(*mask);
+  }
   const ValueId attended = s.add(Attention{static_cast<float>(scale), guard != nullptr}, inputs);
   return s.reshape(s.transpose(attended, {0, 2, 1, 3}), s.shape(s.result()));
 }

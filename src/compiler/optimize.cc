@@ -36,8 +36,7 @@ void optimize_graph(Graph& graph) {
           sink_transpose_past_reshape, fold_into_weights, fold_pad, find_activation, find_normalize,
           find_attention});
   repeat({merge_views, fuse_epilogue, fuse_maps});
-  const Rule pack = pack_weights();
-  rewrite(graph, {&pack, 1});
+  rewrite(graph, std::vector{nest_concats(), pack_weights()});
 }
 
 }  // namespace

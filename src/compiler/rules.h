@@ -8,6 +8,7 @@ namespace ingot::rules {
 // views.cc
 Replacement merge_views(Site& s);
 Replacement sink_expand(Site& s);
+Rule nest_concats();
 
 // layout.cc
 Replacement sink_transpose(Site& s);

@@ -2,6 +2,7 @@
 #include "graph/ops/views.h"
 
 #include <algorithm>
+#include <map>
 
 #include "compiler/rules.h"
 #include "graph/ops/map.h"
@@ -48,6 +49,21 @@ Replacement sink_expand(Site& s) {
   }
   if (inputs == s.node().inputs) return std::nullopt;
   return s.expand(s.add(s.node().op, inputs), s.shape(s.result()));
+}
+
+// concat(a, b, c) => concat(concat(a, b), c) where concat(a, b) is there already. Each is then made
+// inside the next, and a growing list of features is never copied.
+Rule nest_concats() {
+  return [seen = std::map<std::pair<int64_t, Values>, ValueId>()](Site& s) mutable -> Replacement {
+    const auto* concat = s.op<Concat>();
+    if (concat == nullptr) return std::nullopt;
+    const Values& parts = s.node().inputs;
+    const auto prefix = seen.find({concat->axis, {parts.begin(), parts.end() - 1}});
+    const bool nests = prefix != seen.end() && s.producer<Concat>(prefix->second);
+    const ValueId whole = nests ? s.add(*concat, {prefix->second, parts.back()}) : s.result();
+    seen[{concat->axis, parts}] = whole;
+    return nests ? Replacement(whole) : std::nullopt;
+  };
 }
 
 }  // namespace ingot::rules

@@ -12,13 +12,14 @@ namespace ingot::cpu {
 namespace {
 
 // Enough tiles that the weights arrive as quickly as they are used.
-constexpr int64_t kBlockTiles = 30;
+constexpr int64_t kBlockTiles = 28;
 constexpr int64_t kColumns = kColumnBlock;
 
-// One cache line more, so that the planes of a tile fall into different cache sets.
+// A tile's planes lie together, so the transforms go through memory in order. One cache line more
+// puts the same plane of neighbouring tiles into different cache sets.
 template <class Size>
-Size plane_stride(const Size& row) {
-  return (row * kBlockTiles) + kPanelWidth;
+Size tile_stride(const Size& row, int64_t planes) {
+  return (row * planes) + kPanelWidth;
 }
 
 // Inputs: x [batch, height, width, C] and the weights. Values: two pads, two sizes of the output.
@@ -45,8 +46,10 @@ class WinogradKernel {
     const int64_t channels = call.in[0].dim(3);
     const int64_t row = round_up(channels + (balanced_ ? 2 : 0), kPanelWidth);
     auto* inputs = epilogue_.own_scratch<float>(task);
-    float* products = inputs + (planes_ * plane_stride(row));
-    auto* scales = reinterpret_cast<RowScale*>(products + (planes_ * plane_stride(kColumns)));
+    const int64_t width = std::min(kColumns, round_up(call.out[0].dim(1), kPanelWidth));
+    float* products = inputs + (kBlockTiles * tile_stride(row, planes_));
+    auto* scales =
+        reinterpret_cast<RowScale*>(products + (kBlockTiles * tile_stride(width, planes_)));
     const Grid::Piece piece = grid_[task.index];
 
     const BalancedLayout layout(balanced_ ? channels : 1, call.out[0].dim(1), planes_);
@@ -59,28 +62,28 @@ class WinogradKernel {
       transform_inputs(call, tiles, inputs, row);
       Product p{.rows = tiles.size(),
                 .depth = balanced_ ? layout.block_depth : channels,
-                .a_row_stride = row,
+                .a_row_stride = tile_stride(row, planes_),
                 .b_panel_stride = planes_ * block_stride,
-                .c_row_stride = kColumns};
+                .c_row_stride = tile_stride(width, planes_)};
       for (int64_t column = piece.columns.begin; column < piece.columns.end; column += p.columns) {
         p.columns = std::min(kColumns, piece.columns.end - column);
         const int64_t end = column + p.columns;
         const float* after = weights_at(end < piece.columns.end ? end : piece.columns.begin);
         for (int64_t plane = 0; plane < planes_; ++plane) {
-          float* a = inputs + (plane * plane_stride(row));
+          float* a = inputs + (plane * row);
           RowScale* plane_scales = balanced_ ? scales + (plane * kBlockTiles) : nullptr;
           if (balanced_ && column == piece.columns.begin) {
-            balance_.rows({a, row, p.rows, channels, p.depth, w.as<float>() + layout.factors(plane),
-                           a, row, plane_scales});
+            balance_.rows({a, p.a_row_stride, p.rows, channels, p.depth,
+                           w.as<float>() + layout.factors(plane), a, p.a_row_stride, plane_scales});
           }
           p.a = a;
           p.scales = plane_scales;
           p.b = weights_at(column) + (plane * block_stride);
           p.next_b = plane + 1 < planes_ ? p.b + block_stride : after;
-          p.c = products + (plane * plane_stride(kColumns));
+          p.c = products + (plane * width);
           multiply_(p);
         }
-        transform_outputs(call, tiles, {column, end}, products, task);
+        transform_outputs(call, tiles, {column, end}, products, width, task);
       }
     });
   }
@@ -105,8 +108,9 @@ class WinogradKernel {
                      .line_stride = x.stride(1),
                      .pixel_stride = x.stride(2),
                      .planes = planes,
-                     .plane_stride = plane_stride(row)};
-    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, in.planes += row) {
+                     .plane_stride = row};
+    for (int64_t tile = tiles.begin; tile < tiles.end;
+         ++tile, in.planes += tile_stride(row, planes_)) {
       const Place place = place_of(tile);
       in.image = x.as<float>() + (place.image * x.stride(0));
       in.top = place.top - call.values[0];
@@ -116,18 +120,19 @@ class WinogradKernel {
   }
 
   void transform_outputs(const Call& call, Range tiles, Range columns, const float* planes,
-                         const Task& task) const {
+                         int64_t width, const Task& task) const {
     const TensorRef& y = call.out[0];
     const int64_t height = call.values[2];
     WinogradOutput out{.planes = planes,
-                       .plane_stride = plane_stride(kColumns),
+                       .plane_stride = width,
                        .channels = columns.size(),
                        .y = y.as<float>() + columns.begin,
                        .y_stride = y.stride(0),
                        .width = call.values[3],
                        .finish = epilogue_.finish(call).from(0, columns.begin)};
     int64_t waiting = 0;  // pixels of this line of tiles that lack the rest of their epilogue
-    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, out.planes += kColumns) {
+    for (int64_t tile = tiles.begin; tile < tiles.end;
+         ++tile, out.planes += tile_stride(width, planes_)) {
       const Place place = place_of(tile);
       out.lines = std::min(m_, height - place.top);
       out.pixels = std::min(m_, out.width - place.left);
@@ -168,8 +173,10 @@ void lower_winograd(const Conv& op, Lowering& l) {
       .name = fmt::format("Conv Winograd{}{}", m, op.balanced ? " balanced" : ""),
       .in = {x, l.dense_input(1)},
       .values = {window.pads_before[0], window.pads_before[1], window.output[0], window.output[1]},
-      .scratch =
-          (plane_stride(row) + plane_stride(kColumns) + (2 * kBlockTiles)) * planes * sizeof(float),
+      .scratch = (tile_stride(row, planes) +
+                  tile_stride(std::min(kColumns, round_up(op.columns, kPanelWidth)), planes) +
+                  (2 * planes)) *
+                 kBlockTiles * sizeof(float),
       .flops = 2 * tiles * planes * x.dim(3) * op.columns};
   const Epilogue epilogue(op.epilogue, 2, l, launch);
   epilogue.emit(WinogradKernel(op, epilogue), std::move(launch), l);

@@ -135,7 +135,7 @@ class Planner final : public Lowering {
 
   // Memory that the value must reach in any case: an output, or part of a Concat's result.
   std::optional<Operand> home_of(ValueId value, int depth = 0) {
-    constexpr int kMostHosts = 32;
+    constexpr int kMostHosts = 256;
     std::optional<Operand>& home = homes_[index_of(value)];
     if (home) return home;
     const TensorType& type = graph_.type(value);
