@@ -131,8 +131,8 @@ class ConvKernel {
           for (; end > begin && start + ((end - 1) * stride) + segments_.taps > width; --end) {
             entries[end - 1] = edge(end - 1);
           }
-          for (int64_t i = begin; i < end; ++i)
-            entries[i] = line + ((start + (i * stride)) * pixel);
+          const float* next = line + ((start + (begin * stride)) * pixel);
+          for (int64_t i = begin; i < end; ++i, next += stride * pixel) entries[i] = next;
         }
         for (int64_t axis = last - 1; axis >= 0 && ++tap[axis] == kernel_[axis]; --axis)
           tap[axis] = 0;
@@ -190,8 +190,8 @@ void lower(const Conv& op, Lowering& l) {
     return;
   }
   // The weights decide, as the channels of the input may be symbolic.
-  if (filters == op.groups && op.is_depthwise(op.groups, op.groups) &&
-      l.input(1).dim(is_packed ? 0 : -2) == 1) {
+  const int64_t count = filters.known().value_or(0);
+  if (op.is_depthwise(count, count) && (is_packed ? l.input(1).dim(0) == 1 : l.input(1).dim(-2) * op.groups == count)) {
     lower_depthwise(op, l);
     return;
   }

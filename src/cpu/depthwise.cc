@@ -13,10 +13,10 @@ namespace {
 // Inputs: x [batch, height, width, C] and the weights. Values: two pads, two sizes of the output.
 class DepthwiseKernel {
  public:
-  DepthwiseKernel(Window window, Epilogue epilogue)
-      : window_(std::move(window)),
+  DepthwiseKernel(Window window, int64_t group_size, Epilogue epilogue)
+ : window_(std::move(window)), group_size_(group_size),
         epilogue_(std::move(epilogue)),
-        convolve_(depthwise_function(window_.kernel[1], window_.strides[1], window_.dilations[1])) {
+        convolve_(depthwise_function(window_.kernel[1], window_.strides[1], window_.dilations[1], group_size)) {
   }
 
   int64_t prepare(const Call& call) {
@@ -27,7 +27,7 @@ class DepthwiseKernel {
     // Whole lines where there are enough, as the rest of a line makes a short tile.
     const int64_t rows = call.out[0].dim(0);
     unit_ = rows / width >= 8 * call.threads ? width : 1;
-    const double cycles = (0.04 * window_.taps()) + 0.15 + epilogue_.cycles();
+    const double cycles = (0.04 * window_.taps() * group_size_) + 0.15 + epilogue_.cycles();
     split_ = Split(rows / unit_, cycles * unit_ * channels, call.threads);
     return split_.tasks();
   }
@@ -46,14 +46,14 @@ class DepthwiseKernel {
     const int64_t dilation = window_.dilations[0];
     const Finish finish = epilogue_.finish(call);
     const bool is_packed = w.rank() == 4;
-    DepthwiseLine p{.channels = y.dim(1),
+    DepthwiseLine p{.channels = y.dim(1), .group_size = group_size_,
                     .line_stride = x.stride(1) * dilation,
                     .pixel_stride = x.stride(2),
                     .width = x.dim(2),
                     .taps = window_.kernel[1],
                     .stride = window_.strides[1],
                     .dilation = window_.dilations[1],
-                    .tap_stride = w.stride(-2),
+                    .tap_stride = w.stride(-2) * group_size_,
                     .panel_stride = is_packed ? w.stride(1) : kPanelWidth,
                     .y_stride = y.stride(0)};
     for (int64_t row = rows.begin; row < rows.end; row += p.pixels) {
@@ -78,6 +78,7 @@ class DepthwiseKernel {
 
  private:
   Window window_;
+ int64_t group_size_;
   Epilogue epilogue_;
   DepthwiseFunction convolve_;
   int64_t piece_ = 0;  // pixels
@@ -98,15 +99,18 @@ void lower_depthwise(const Conv& op, Lowering& l) {
     x = l.reshaped(x, {x.dim(0), 1, x.dim(1), x.dim(2)});
   }
   Operand w = l.dense_input(1);
-  if (op.encoding == Encoding::Plain) w = l.reshaped(w, {window.taps(), op.groups});
+  const int64_t channels = l.output_type(0).dim(-1).value();
+ const int64_t group_size = channels / op.groups;
+ const int64_t depth = window.taps() * group_size;
+  if (op.encoding == Encoding::Plain) w = l.reshaped(w, {depth, channels});
   Launch launch{
       .name = "Conv depthwise",
       .in = {x, w},
       .values = {window.pads_before[0], window.pads_before[1], window.output[0], window.output[1]},
-      .flops = 2 * element_count(l.output_type(0).shape) * window.taps(),
+      .flops = 2 * element_count(l.output_type(0).shape) * depth,
       .rowwise = rows_under(op.window, l.input(0), true)};
   const Epilogue epilogue(op.epilogue, 2, l, launch);
-  epilogue.emit(DepthwiseKernel(std::move(window), epilogue), std::move(launch), l);
+  epilogue.emit(DepthwiseKernel(std::move(window), group_size, epilogue), std::move(launch), l);
 }
 
 }  // namespace ingot::cpu

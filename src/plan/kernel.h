@@ -52,7 +52,9 @@ struct Call {
 struct Task {
   int64_t index = 0;
   std::byte* scratch = nullptr;  // this thread's own, aligned, with undefined contents
-  bool input_is_cached = false;  // the first input was made just now, by this thread
+  // Whether this thread has just touched the memory of the first input, and of the output.
+  bool input_is_cached = false;
+  bool output_is_cached = false;
 };
 
 // A kernel is any copyable type with these two methods, neither of which allocates. Each context

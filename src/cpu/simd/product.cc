@@ -105,13 +105,16 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
       for_each_sum([](int /*r*/, int /*v*/) HWY_ATTR { return hn::Zero(Floats()); });
     }
 
-    unrolled<kRows>([&](int r) {
-      for (int64_t n = strip.column; n < strip.column + (kVectors * kLanes); n += kPanelWidth) {
-        __builtin_prefetch(p.c + ((row + r) * p.c_row_stride) + n, 1);
-        if (p.finish.addend != nullptr)
-          __builtin_prefetch(p.finish.addend + ((row + r) * p.finish.addend_stride) + n);
-      }
-    });
+    const auto fetch = [&](const float* matrix, int64_t stride) {
+      matrix += (row * stride) + strip.column;
+      unrolled<kRows>([&](int r) {
+        for (int n = 0; n < kVectors * kLanes; n += kPanelWidth) __builtin_prefetch(matrix + (r * stride) + n);
+      });
+    };
+    [[clang::always_inline]] if (!p.c_is_cached) {
+      fetch(p.c, p.c_row_stride);
+      if (p.finish.addend != nullptr) fetch(p.finish.addend, p.finish.addend_stride);
+    }
     const char* next_a = reinterpret_cast<const char*>(p.a);
     int64_t next_a_step = 0;
     if (kPairs && p.next_a != nullptr && p.next_a->runs > 0) {

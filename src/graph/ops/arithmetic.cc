@@ -146,7 +146,8 @@ Types MatMul::infer(Inference& in) const {
 }
 
 bool Conv::is_depthwise(int64_t channels, int64_t filters) const {
-  return groups > 1 && groups == channels && groups == filters && window.rank() <= 2;
+  const int64_t size = channels / groups;
+  return groups > 1 && channels == filters && size * groups == channels && size > 0 && 8 % size == 0 && window.rank() <= 2;
 }
 
 bool Conv::suits_winograd() const {
@@ -181,9 +182,9 @@ Types Conv::infer(Inference& in) const {
     in.require_equal(channels, in[1].dim(-2) * groups, "the channels of input and weights");
   } else if (is_winograd) {
     require_panels(in, 1, columns, channels * plane_count(encoding));
-  } else if (in[1].dim(0) == 1 && is_depthwise(groups, columns)) {
-    in.require_equal(channels, groups, "the channels of input and weights");
-    require_panels(in, 1, columns, window.taps());
+  } else if (in[1].dim(0) == 1 && is_depthwise(columns, columns)) {
+ in.require_equal(channels, columns, "the channels of input and weights");
+    require_panels(in, 1, columns, group_filters * window.taps());
   } else {
     const Dim group_channels = floor_div(channels, groups);
     in.require_equal(group_channels * groups, channels, "the channels in whole groups and in all");

@@ -78,7 +78,7 @@ struct Conv {
   auto fields() { return std::tie(window, groups, encoding, columns, epilogue, balanced); }
   Types infer(Inference& in) const;
 
-  // One filter a channel, over one or two spatial axes.
+  // Groups of 1, 2, 4 or 8 channels and as many filters, over one or two spatial axes.
   bool is_depthwise(int64_t channels, int64_t filters) const;
   // Two spatial axes, 3x3 taps side by side, no stride and one group.
   bool suits_winograd() const;
