@@ -109,9 +109,12 @@ void Interpreter::run(const Block* inputs, const Block& result, int64_t rows, in
   const auto is_turned = [](const Block& b) {
     return b.column_stride != 0 && b.column_stride != 1;
   };
-  const bool turns = rows > 1 && std::ranges::any_of(given, is_turned);
-  const int64_t width = std::min(columns, kRegisterElements / (turns ? 16 : 1));
-  const int64_t height = kRegisterElements / width;
+  const bool has_turned = std::ranges::any_of(given, is_turned);
+  const bool needs_registers =
+      steps_.size() > 1 || !steps_[0].takes_blocks || has_turned || result.column_stride != 1;
+  const int64_t room = needs_registers ? kRegisterElements : kUnbounded;
+  const int64_t width = std::min(columns, room / (has_turned && rows > 1 ? 16 : 1));
+  const int64_t height = std::min(rows, room / width);
 
   std::array<Block, kMaxOperands> operands;
   for (int64_t r = 0; r < rows; r += height) {

@@ -207,8 +207,13 @@ struct FromFloat {
     if constexpr (std::is_same_v<To, hwy::float16_t>) {
       return hn::DemoteTo(tag, x);
     } else if constexpr (sizeof(To) == 1) {
-      const Vector low = at_most(hn::IfThenZeroElse(hn::IsNaN(x), x), splat(255));
-      return hn::DemoteTo(tag, hn::ConvertInRangeTo(Integers(), at_least(low, splat(-128))));
+      const Vector inside =
+          std::is_signed_v<To>
+              ? hn::IfThenZeroElse(hn::IsNaN(x), at_least(at_most(x, splat(127)), splat(-128)))
+              : hn::IfThenElseZero(hn::Gt(x, splat(0)), at_most(x, splat(255)));
+      const auto whole =
+          hn::BitCast(hn::RebindToUnsigned<Floats>(), hn::ConvertInRangeTo(Integers(), inside));
+      return hn::BitCast(tag, hn::TruncateTo(hn::Rebind<uint8_t, Floats>(), whole));
     } else {
       return hn::ConvertTo(tag, hn::IfThenZeroElse(hn::IsNaN(x), x));
     }
