@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
-from oracles import assert_same, check, compiled, ints, normal, reference
+from oracles import assert_same, check, compiled, ints, normal, parse, reference
 
 import ingot
 
@@ -343,3 +343,23 @@ def test_integer_convolutions(groups, kernel):
         weights = [w, floats(1, 2, 4, 1, 2, 4) / 64, np.full(6, 120, np.uint8)]
         result = [np.float32(4), np.uint8(128), whole(-999, 999, 6, dtype=np.int32)]
         check_node("QLinearConv", [x], data + weights + result, group=groups, **window)
+
+
+@each(
+    "window",
+    [
+        "kernel_shape = [2, 2], strides = [2, 2]",
+        "kernel_shape = [3, 2], strides = [3, 3], pads = [1, 0, 1, 0]",
+    ],
+)
+@each("shape", ["N, C, H, W", "2, 3, 7, 9"])
+def test_unpooling_restores_the_places_of_odd_sizes(window, shape):
+    model = parse(
+        f"""g (float[{shape}] x) => (y) {{
+            most, places = MaxPool <{window}> (x)
+            size = Shape(x)
+            y = MaxUnpool <{window}> (most, places, size)
+        }}"""
+    )
+    more = [(1, 1, 5, 5), (1, 2, 4, 5), (1, 1, 7, 6), (1, 2, 4, 8)] if "N" in shape else []
+    check(model, *({"x": normal(*dims)} for dims in [(2, 3, 7, 9), *more]))

@@ -2,6 +2,7 @@
 #include "graph/ops/indexing.h"
 #include "graph/ops/pool.h"
 #include "graph/ops/products.h"
+#include "onnx/control_flow.h"
 #include "onnx/operators/arrange.h"
 #include "onnx/operators/families.h"
 #include "onnx/operators/spatial.h"
@@ -127,22 +128,57 @@ struct ReversedWindow {
   Shape image;
 };
 
-// The indices count in the shape that the attributes imply, and output_shape only adds zeros.
+// Whether each index of the last channel lies in its window, if the indices count in `shape`.
+Term lie_in_windows(Builder& b, ValueId indices, const Window& window, const Shape& shape) {
+  const ValueId planes = merge_axes(b, indices, 0, 2);
+  const Dim count = b.shape(planes)[0];
+  const Dim last = max(count - 1, 0);
+  Term rest = Term(b, b.slice(planes, 0, last, count - last)) -
+              size_term(b, last * element_count(tail(shape, 2)));
+  Term inside(b, b.scalar(DType::Bool, 1));
+  for (int64_t i = window.rank() - 1; i >= 0; --i) {
+    const Term size = size_term(b, shape[i + 2]);
+    const Term start =
+        positions(b, window.output[i], i + 1, window.rank() + 1) * size_term(b, window.strides[i]);
+    const Term tap =
+        (i == 0 ? rest : rest(Fn::Mod, size)) + size_term(b, window.pads_before[i]) - start;
+    inside = inside(Fn::And, tap.number(0) <= tap)(Fn::And, tap < size_term(b, window.kernel[i]));
+    rest = rest / size;
+  }
+  const Term all = reduce(b, Reduce::Kind::Min, flattened(b, inside.cast(DType::I32)), {0});
+  return all.cast(DType::Bool);
+}
+
+ValueId unpooled(Builder& b, ValueId x, ValueId indices, const Shape& shape) {
+  const ValueId blank = filled(b, b.dtype(x), 0, {element_count(shape)});
+  return b.reshape(b.add(Scatter{}, {blank, flattened(b, indices), flattened(b, x)}), shape);
+}
+
+// MaxPool's indices count in the shape of its input, which is output_shape. ONNX's reference counts
+// them in the shape that the attributes imply, and then adds zeros. That reading holds only for
+// indices that fit it and that no pooling of output_shape could give.
 Values max_unpool(OnnxNode& node) {
   Builder& b = node.builder();
   const ValueId x = ranked_input(node, 0, 3);
+  const ValueId indices = b.reshape(node.input(1), b.shape(x));
   const ReversedWindow undone(node, node.integers("kernel_shape"), tail(b.shape(x), 2));
-  const Shape shape = joined({head(b.shape(x), 2), undone.image});
-  const ValueId blank = filled(b, b.dtype(x), 0, {element_count(shape)});
-  ValueId y =
-      b.reshape(b.add(Scatter{}, {blank, flattened(b, node.input(1)), flattened(b, x)}), shape);
-  if (!node.has_input(2)) return {y};
-  const Shape wanted = node.dims(2, kAnySize);
-  if (wanted.size() != shape.size()) {
+  const Shape implied = joined({head(b.shape(x), 2), undone.image});
+  const Shape wanted = node.has_input(2) ? node.dims(2, kAnySize) : implied;
+  if (wanted == implied) return {unpooled(b, x, indices, implied)};
+  if (wanted.size() != implied.size()) {
     throw InvalidModel("output_shape {} does not fit {}", to_string(wanted), b.type(x));
   }
-  for (size_t axis = 0; axis < shape.size(); ++axis) y = zero_extended(b, y, axis, wanted[axis]);
-  return {y};
+  const Term is_implied = lie_in_windows(b, indices, undone.window, implied)(
+      Fn::And, lie_in_windows(b, indices, undone.window, wanted)(Fn::Not));
+  const auto branch = [&](Scope& scope, bool side, bool /*is_inlined*/) -> Items {
+    Builder& inner = scope.builder();
+    const auto seen = [&](ValueId v) { return scope.region().capture(v, node.scope().region()); };
+    ValueId y = unpooled(inner, seen(x), seen(indices), side ? implied : wanted);
+    for (size_t axis = 0; axis < wanted.size(); ++axis)
+      y = zero_extended(inner, y, axis, wanted[axis]);
+    return {tensor_item(inner, y)};
+  };
+  return choose(node.scope(), is_implied, branch, nullptr)[0].values;
 }
 
 // Each channel is a batch item of its own, so that nothing has to be transposed.
