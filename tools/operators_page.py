@@ -27,9 +27,12 @@ each missing operator with a node's name.
 - **Axes, steps and scales given as inputs** must be constant, or follow from small inputs of the
   model, which is then compiled for their values.
 - **A rank that depends on a condition** makes a copy of the graph for each side, for up to 8 such
-  conditions. If an output's rank depends on an input's size, only one side is compiled, and a run
-  that takes the other fails with a message that says so.
+  conditions. If an output's rank depends on an input's size, one side is compiled, as an
+  [assumption](cli.md#assumptions).
 - **A loop's carried values** may change their sizes, but not their rank.
+- **MaxUnpool's indices** count in `output_shape`, as in ONNX Runtime and PyTorch. ONNX's reference
+  counts them in the shape that the attributes imply, and Ingot does so if only that puts the last
+  channel's indices inside their windows.
 - **In a Reshape**, 0 and -1 have their special meaning if they are constant or read from data, but
   not if they are computed from sizes.
 

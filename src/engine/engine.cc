@@ -43,7 +43,7 @@ bool makes_assumptions(const Module& module) {
     return !port.has_declared_shape || port.binding == Port::Binding::Fixed;
   };
   return module.shares_dim_names || !module.frozen_inputs.empty() ||
-         std::ranges::any_of(module.inputs, is_assumed);
+         !module.rank_conditions.empty() || std::ranges::any_of(module.inputs, is_assumed);
 }
 
 class EngineCompiler final : public Compiler {
@@ -69,6 +69,7 @@ class EngineCompiler final : public Compiler {
     if (broken && broken->kind == BrokenAssumption::Kind::EqualDimNames) {
       options_.import.share_dim_names = false;
     }
+    if (broken && broken->kind == BrokenAssumption::Kind::Size) sizes_matter_ = true;
     CompileOptions options = options_;
     ImportOptions& import = options.import;
     for (const TensorView& input : inputs) learn_from(input, import);
@@ -146,6 +147,7 @@ class EngineCompiler final : public Compiler {
     if (!port->has_declared_shape && !import.shapes.contains(name)) {
       import.ranks[name] = std::ssize(input.dims);
     }
+    if (sizes_matter_) import.examples[name].assign(input.dims.begin(), input.dims.end());
     if (import.values.contains(name)) import.values[name] = copy_of(input);
   }
 
@@ -178,6 +180,7 @@ class EngineCompiler final : public Compiler {
   CompileOptions options_;
   std::optional<Cache> cache_;
   std::optional<Module> declared_;
+  bool sizes_matter_ = false;  // to some rank
 };
 
 void require_within_budget(const Model& model) {

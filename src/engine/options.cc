@@ -99,9 +99,9 @@ void CompileOptions::set(std::string_view key, std::string_view value) {
 
 std::string fingerprint(const CompileOptions& options) {
   const ImportOptions& import = options.import;
-  std::string text =
-      fmt::format("{} {} {} {} {} {}", options.optimize, options.max_workspace,
-                  import.share_dim_names, import.overridable, import.unbound, import.ranks);
+  std::string text = fmt::format("{} {} {} {} {} {} {}", options.optimize, options.max_workspace,
+                                 import.share_dim_names, import.overridable, import.unbound,
+                                 import.ranks, import.examples);
   const auto spell = []<class T>(const T& dim) {
     if constexpr (std::is_same_v<T, Interval>) {
       return fmt::format(" {}..{}", dim.lo, dim.hi);

@@ -243,6 +243,21 @@ class Inputs {
   std::map<std::string, Shared> shared_;
 };
 
+Ints example_sizes(const Module& module, const Graph& graph, const ImportOptions& options) {
+  Ints sizes;
+  for (size_t id = 0; id < module.symbols.size(); ++id)
+    sizes.push_back(module.symbols[id].typical());
+  for (size_t i = 0; i < module.inputs.size(); ++i) {
+    const Shape& shape = graph.type(graph.inputs[i]).shape;
+    const auto example = options.examples.find(module.inputs[i].name);
+    if (example == options.examples.end() || example->second.size() != shape.size()) continue;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (const Symbol* symbol = shape[axis].as_symbol()) sizes[symbol->id] = example->second[axis];
+    }
+  }
+  return sizes;
+}
+
 // Adds the ports of one output, and gives its values.
 Values export_output(ValueDef output, Item item, Region& region, std::vector<Port>& ports) {
   Builder& b = region.builder();
@@ -281,7 +296,10 @@ Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   for (const Port& port : module.inputs) {
     if (port.binding == Port::Binding::Weight) model.graph.initializers.erase(port.name);
   }
+  session.example_sizes = example_sizes(module, region.builder().graph(), options);
+  session.has_examples = !options.examples.empty();
   const Items results = import_graph(model.graph, scope);
+  module.rank_conditions = session.rank_conditions;
 
   Values outputs;
   for (size_t i = 0; i < results.size(); ++i) {

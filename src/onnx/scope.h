@@ -15,7 +15,10 @@ namespace ingot::importer {
 // What all the scopes of one import share.
 struct Session {
   const ModelDef* model = nullptr;
-  int64_t nodes_left = 0;  // bounds the work that nested functions, loops and branches multiply
+  int64_t nodes_left = 0;     // bounds the work that nested functions, loops and branches multiply
+  Ints example_sizes;         // a value for each symbol of the model's inputs, which come first
+  bool has_examples = false;  // if not, those sizes are only typical
+  Shape rank_conditions;      // as in Module
 };
 
 // One expansion of a function.

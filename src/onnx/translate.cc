@@ -112,19 +112,42 @@ void import_nodes(const GraphDef& graph, Scope& scope) {
   }
 }
 
-// Picks the side of a condition to compile for, when even the ranks of the outputs depend on it.
-bool likelier_side(const GraphDef& graph, Region& region, ValueId condition,
-                   const std::array<Ints, 2>& ranks) {
-  const std::optional<Shape> flag = region.builder().known_elements(condition);
-  if (const auto names = region.deciding_inputs(condition); !flag && names && !names->empty()) {
-    throw NeedsInputs(fmt::format("compiling needs the value of the input {}", *names), {}, *names);
-  }
+// The side of a condition that gives the outputs their declared ranks, if they tell.
+std::optional<bool> declared_side(const GraphDef& graph, const std::array<Ints, 2>& ranks) {
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const auto& declared = graph.outputs[i].type.shape;
     if (declared && ranks[0][i] != ranks[1][i]) return ranks[1][i] == std::ssize(*declared);
   }
-  if (!flag) throw Unsupported("the rank of an output depends on data");
-  return flag->at(0).typical() != 0;
+  return std::nullopt;
+}
+
+// For a flag that follows from the sizes of the model's inputs. It has one side in the whole model.
+bool assume_side(Session& session, const Dim& flag, std::optional<bool> declared) {
+  const std::array conditions{1 - flag, flag};
+  for (const bool side : {false, true}) {
+    if (std::ranges::count(session.rank_conditions, conditions[side ? 1 : 0]) != 0) return side;
+  }
+  const bool side =
+      declared && !session.has_examples ? *declared : flag.evaluate(session.example_sizes) != 0;
+  session.rank_conditions.push_back(conditions[side ? 1 : 0]);
+  return side;
+}
+
+// Picks the side of a condition to compile for, when even the ranks of the outputs depend on it,
+// and makes each run check it.
+bool settle(Scope& scope, ValueId condition, std::optional<bool> declared) {
+  const std::optional<Shape> flag = scope.builder().known_elements(condition);
+  if (flag && is_outer(flag->at(0), scope.session().example_sizes.size())) {
+    return assume_side(scope.session(), flag->at(0), declared);
+  }
+  if (const auto names = scope.region().deciding_inputs(condition);
+      !flag && names && !names->empty()) {
+    throw NeedsInputs(fmt::format("compiling needs the value of the input {}", *names), {}, *names);
+  }
+  if (!declared && !flag) throw Unsupported("the rank of an output depends on data");
+  const bool side = declared ? *declared : flag->at(0).typical() != 0;
+  require_side(scope.region(), condition, side, "these inputs would change an output's rank");
+  return side;
 }
 
 Items explore(const GraphDef& graph, Scope& scope, const std::vector<bool>& decisions) {
@@ -147,10 +170,7 @@ Items explore(const GraphDef& graph, Scope& scope, const std::vector<bool>& deci
     return explore(graph, inner, further);
   };
   return choose(scope, condition, branch, [&](const std::array<Ints, 2>& ranks) {
-    const bool side = likelier_side(graph, scope.region(), condition, ranks);
-    require_side(scope.region(), condition, side,
-                 "these inputs would change an output's rank, so compile for their shapes");
-    return side;
+    return settle(scope, condition, declared_side(graph, ranks));
   });
 }
 

@@ -1,7 +1,10 @@
 #include "runtime/arguments.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "core/checked.h"
 
@@ -44,7 +47,8 @@ std::string_view BrokenAssumption::remedy() const {
   switch (kind) {
     case Kind::EqualDimNames: return "--independent-dims";
     case Kind::Initializer: return "--overridable NAME";
-    case Kind::Rank: return "--shape NAME=...";
+    case Kind::Rank:
+    case Kind::Size: return "--shape NAME=...";
     case Kind::Value: break;
   }
   return "--value NAME=FILE.npy";
@@ -177,6 +181,16 @@ std::optional<BrokenAssumption> Arguments::finish() {
       throw InvalidArgument("{}", text);
     }
     if (auto broken = add("input", index, view_of(port.name, port.value))) return broken;
+  }
+  for (const Dim& condition : module_->rank_conditions) {
+    if (condition.evaluate(symbols_) != 0) continue;
+    std::set<std::string> sizes;
+    condition.for_each_symbol([&](const Symbol& symbol) {
+      sizes.insert(fmt::format("{} is {}", symbol.name, symbols_[symbol.id]));
+    });
+    return BrokenAssumption{Kind::Size,
+                            fmt::format("{}, which gives another rank than the one compiled for",
+                                        fmt::join(sizes, " and "))};
   }
   return std::nullopt;
 }

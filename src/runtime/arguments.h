@@ -30,7 +30,7 @@ std::span<const std::byte> checked_bytes(std::string_view role, const TensorView
 
 // Something that the compiler took for granted and that these inputs contradict.
 struct BrokenAssumption {
-  enum class Kind : uint8_t { EqualDimNames, Initializer, Rank, Value };
+  enum class Kind : uint8_t { EqualDimNames, Initializer, Rank, Size, Value };
 
   Kind kind = Kind::EqualDimNames;
   std::string problem;

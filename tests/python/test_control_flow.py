@@ -61,6 +61,13 @@ def test_squeeze_without_axes():
     check(model, *sizes((1, 1, 1), (1, 3, 1), (3, 1, 1), (2, 2, 1)), oracle=reference)
 
 
+@pytest.mark.parametrize("output", ["y", "float y", "float[A] y", "float[A, B] y"])
+@pytest.mark.parametrize("body", ["s = Squeeze(x)", SQUEEZE_IF_ONE], ids=["squeeze", "if"])
+def test_the_rank_of_an_output_follows_the_sizes(output, body):
+    model = parse(f"g (float[N, M] x) => ({output}) {{ {body}  y = Neg(s) }}", **AXES)
+    check(model, *sizes((1, 3), (3, 1), (2, 2), (1, 1), (0, 1), (4, 1), (1, 2)), oracle=reference)
+
+
 @pytest.mark.parametrize("trips", [0, 1, 4])
 def test_a_carried_value_grows(trips):
     model = parse(

@@ -210,12 +210,14 @@ def test_sequences_are_lists_and_optionals_may_be_none():
 
 RANKLESS = build("g (float[] x) => (float[] y) { y = Neg(x) }")
 SQUEEZE = build("g (float[1, 2, 1] x, int64[1] axes) => (float[] y) { y = Squeeze(x, axes) }")
+SQUEEZE_ALL = build("g (float[N, 2] x) => (float[2] y) { y = Squeeze(x) }")
 
 # The model, inputs that fit what it is compiled for, inputs that do not, and their answer.
 ASSUMPTIONS = {
     "--independent-dims": (ADD, {"a": [1], "b": [2]}, {"a": [1, 2], "b": [5]}, [6, 7]),
     "--overridable": (SCALE, {"x": [1, 1]}, {"x": [1, 1], "gain": [5, 6]}, [5, 6]),
     "--shape": (RANKLESS, {"x": [1]}, {"x": [[1, 2]]}, [[-1, -2]]),
+    "--shape NAME": (SQUEEZE_ALL, {"x": [[1, 2]]}, {"x": [[1, 2], [3, 4]]}, [[1, 2], [3, 4]]),
     "--value": (
         SQUEEZE,
         {"x": [[[1], [2]]], "axes": [0]},
@@ -246,6 +248,7 @@ def test_a_failed_assumption_recompiles_or_names_the_option(tmp_path, option):
         ("--independent-dims", {"independent_dims": True}),
         ("--overridable", {"overridable": ["gain"]}),
         ("--shape", {"shapes": {"x": ["rows", "columns"]}}),
+        ("--shape NAME", {"shapes": {"x": [2, 2]}}),
         ("--value", {"values": {"axes": [2]}}),
     ],
 )
