@@ -131,7 +131,8 @@ void Multiplier::run_balanced(const Product& left, const float* weights, Range r
             .a_row_stride = pitch,
             .b_panel_stride = layout.panel_stride(),
             .scales = scales,
-            .c_row_stride = result.stride(0), .c_is_cached = task.output_is_cached};
+            .c_row_stride = result.stride(0),
+            .c_is_cached = task.output_is_cached};
   for (int64_t block = 0; block < layout.blocks; ++block) {
     const int64_t first = block * layout.block_depth;
     const int64_t count = std::clamp<int64_t>(depth - first, 0, layout.block_depth);
@@ -182,7 +183,7 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
   Product p = left;
   p.rows = rows.size();
   p.c_row_stride = result.stride(0);
- p.c_is_cached = task.output_is_cached;
+  p.c_is_cached = task.output_is_cached;
 
   for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
     // A sliver at the end joins the block before it.

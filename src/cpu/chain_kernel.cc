@@ -107,7 +107,7 @@ class ChainKernel {
             task.scratch + (places_[band] + offset - (first * chain_.row_bytes[band]));
       }
       task.output_is_cached = out.data != whole.out[0].data;
- task.input_is_cached = chain_.members[i].input_is_cached;
+      task.input_is_cached = chain_.members[i].input_is_cached;
       kernels_[i]->run_rows({std::span(in).first(whole.in.size()), {&out, 1}, whole.values}, rows,
                             task);
     }

@@ -191,7 +191,8 @@ void lower(const Conv& op, Lowering& l) {
   }
   // The weights decide, as the channels of the input may be symbolic.
   const int64_t count = filters.known().value_or(0);
-  if (op.is_depthwise(count, count) && (is_packed ? l.input(1).dim(0) == 1 : l.input(1).dim(-2) * op.groups == count)) {
+  if (op.is_depthwise(count, count) &&
+      (is_packed ? l.input(1).dim(0) == 1 : l.input(1).dim(-2) * op.groups == count)) {
     lower_depthwise(op, l);
     return;
   }

@@ -14,10 +14,11 @@ namespace {
 class DepthwiseKernel {
  public:
   DepthwiseKernel(Window window, int64_t group_size, Epilogue epilogue)
- : window_(std::move(window)), group_size_(group_size),
+      : window_(std::move(window)),
+        group_size_(group_size),
         epilogue_(std::move(epilogue)),
-        convolve_(depthwise_function(window_.kernel[1], window_.strides[1], window_.dilations[1], group_size)) {
-  }
+        convolve_(depthwise_function(window_.kernel[1], window_.strides[1], window_.dilations[1],
+                                     group_size)) {}
 
   int64_t prepare(const Call& call) {
     constexpr int64_t kPieceElements = 8192;  // the results stay in cache for the epilogue
@@ -46,7 +47,8 @@ class DepthwiseKernel {
     const int64_t dilation = window_.dilations[0];
     const Finish finish = epilogue_.finish(call);
     const bool is_packed = w.rank() == 4;
-    DepthwiseLine p{.channels = y.dim(1), .group_size = group_size_,
+    DepthwiseLine p{.channels = y.dim(1),
+                    .group_size = group_size_,
                     .line_stride = x.stride(1) * dilation,
                     .pixel_stride = x.stride(2),
                     .width = x.dim(2),
@@ -78,7 +80,7 @@ class DepthwiseKernel {
 
  private:
   Window window_;
- int64_t group_size_;
+  int64_t group_size_;
   Epilogue epilogue_;
   DepthwiseFunction convolve_;
   int64_t piece_ = 0;  // pixels
@@ -100,8 +102,8 @@ void lower_depthwise(const Conv& op, Lowering& l) {
   }
   Operand w = l.dense_input(1);
   const int64_t channels = l.output_type(0).dim(-1).value();
- const int64_t group_size = channels / op.groups;
- const int64_t depth = window.taps() * group_size;
+  const int64_t group_size = channels / op.groups;
+  const int64_t depth = window.taps() * group_size;
   if (op.encoding == Encoding::Plain) w = l.reshaped(w, {depth, channels});
   Launch launch{
       .name = "Conv depthwise",

@@ -74,7 +74,8 @@ struct Product {
 
   float* c = nullptr;
   int64_t c_row_stride = 0;
-  bool c_is_cached = true;  // if not, each tile fetches its part of c and of the addend as it starts
+  bool c_is_cached =
+      true;  // if not, each tile fetches its part of c and of the addend as it starts
   bool accumulates = false;  // continues the sums in c
   Finish finish;
 };

@@ -189,11 +189,11 @@ TEST(Conv, Grouped) {
 
 TEST(Conv, Depthwise) {
   for_each_seed(70, [](Generator& g) {
- const int64_t kernel = g.pick({3, 3, 5, 7});
+    const int64_t kernel = g.pick({3, 3, 5, 7});
     const Sliding s = g.coin() ? Sliding::any(g, g.integer(1, 2))
                                : Sliding::square(g, 30, kernel, g.integer(1, 2));
     const int64_t size = g.pick({1, 1, 1, 1, 2, 4, 8});
- expect_convolution(g, s, (g.size(70) / size) + 2, size, size);
+    expect_convolution(g, s, (g.size(70) / size) + 2, size, size);
   });
 }
 

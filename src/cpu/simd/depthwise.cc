@@ -20,7 +20,8 @@ using Sums = Vector[kPixels][1];
 // Adds one line's taps to neighbouring outputs. Only the inputs from `first` to `last` count.
 // With constant taps, each input is loaded once for all the outputs that read it.
 template <int kTaps, int kStride, bool kIsEdge, class Read>
-HWY_INLINE void add_line(const DepthwiseLine& p, const Read& read, const float* w, int64_t first, int64_t last, int64_t lanes, Sums& sums) {
+HWY_INLINE void add_line(const DepthwiseLine& p, const Read& read, const float* w, int64_t first,
+                         int64_t last, int64_t lanes, Sums& sums) {
   const auto counts = [&](int64_t i) {
     return !kIsEdge || static_cast<uint64_t>(i - first) < static_cast<uint64_t>(last - first);
   };
@@ -53,7 +54,7 @@ HWY_INLINE void convolve_tile(const DepthwiseLine& p, int64_t pixel, int64_t cou
   unrolled<kPixels>([&](int o) HWY_ATTR { sums[o][0] = hn::Zero(Floats()); });
   const float* x = p.x + ((p.left + (pixel * p.stride)) * p.pixel_stride) + channel;
   const float* w = p.weights + (channel / kPanelWidth * p.panel_stride) + (channel % kPanelWidth);
-const int64_t member_stride = p.tap_stride >> std::countr_zero<uint64_t>(p.group_size);
+  const int64_t member_stride = p.tap_stride >> std::countr_zero<uint64_t>(p.group_size);
 #pragma clang loop unroll(disable)
   for (int64_t line = 0; line < p.lines; ++line) {
     if constexpr (kInGroups) {
@@ -62,11 +63,14 @@ const int64_t member_stride = p.tap_stride >> std::countr_zero<uint64_t>(p.group
       const int64_t size = p.group_size;
       for (int64_t member = 0; member < size; ++member) {
         const float* from = x + (member / kLanes * kLanes) - (channel & (size - 1));
-        const auto lane = hn::Or(hn::And(hn::Iota(di, 0), hn::Set(di, -size)), hn::Set(di, member % kLanes));
+        const auto lane =
+            hn::Or(hn::And(hn::Iota(di, 0), hn::Set(di, -size)), hn::Set(di, member % kLanes));
         const auto read = [&](int64_t i) HWY_ATTR {
-          return hn::TableLookupLanes(load(from + (i * p.pixel_stride), lanes), hn::IndicesFromVec(Floats(), lane));
+          return hn::TableLookupLanes(load(from + (i * p.pixel_stride), lanes),
+                                      hn::IndicesFromVec(Floats(), lane));
         };
-        add_line<kTaps, kStride, kIsEdge>(p, read, w + (member * member_stride), first, last, lanes, sums);
+        add_line<kTaps, kStride, kIsEdge>(p, read, w + (member * member_stride), first, last, lanes,
+                                          sums);
       }
     } else {
       const auto read = [&](int64_t i) HWY_ATTR { return load(x + (i * p.pixel_stride), lanes); };
@@ -98,14 +102,17 @@ void convolve_line(const DepthwiseLine& line) {
       }
     }
     if (whole != p.channels) {
-      convolve_tile<kTaps, kStride, kInGroups, true>(p, pixel, count, whole, p.channels % kLanes, first, last);
+      convolve_tile<kTaps, kStride, kInGroups, true>(p, pixel, count, whole, p.channels % kLanes,
+                                                     first, last);
     }
   }
 }
 
-DepthwiseFunction pick_depthwise(int64_t taps, int64_t stride, int64_t dilation, int64_t group_size) {
+DepthwiseFunction pick_depthwise(int64_t taps, int64_t stride, int64_t dilation,
+                                 int64_t group_size) {
   if constexpr (HWY_NATIVE_FMA) {
-    if (dilation == 1 && stride == 1 && taps == 3 && group_size != 1) return convolve_line<3, 1, true>;
+    if (dilation == 1 && stride == 1 && taps == 3 && group_size != 1)
+      return convolve_line<3, 1, true>;
     if (dilation == 1 && stride <= 2 && group_size == 1) {
       if (taps == 3) return stride == 1 ? convolve_line<3, 1> : convolve_line<3, 2>;
       if (taps == 5) return stride == 1 ? convolve_line<5, 1> : convolve_line<5, 2>;
@@ -123,8 +130,9 @@ HWY_AFTER_NAMESPACE();
 namespace ingot::cpu {
 
 HWY_EXPORT(pick_depthwise);
-DepthwiseFunction depthwise_function(int64_t taps, int64_t stride, int64_t dilation, int64_t group_size) {
- return HWY_DYNAMIC_DISPATCH(pick_depthwise)(taps, stride, dilation, group_size);
+DepthwiseFunction depthwise_function(int64_t taps, int64_t stride, int64_t dilation,
+                                     int64_t group_size) {
+  return HWY_DYNAMIC_DISPATCH(pick_depthwise)(taps, stride, dilation, group_size);
 }
 
 }  // namespace ingot::cpu

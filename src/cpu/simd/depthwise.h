@@ -23,7 +23,7 @@ struct DepthwiseLine {
   int64_t stride = 0;
   int64_t dilation = 0;
   const float* weights = nullptr;  // of the first line, addressed as a Product's b
-  int64_t tap_stride = 0;  // a tap has a row of weights for each channel of a group
+  int64_t tap_stride = 0;          // a tap has a row of weights for each channel of a group
   int64_t panel_stride = 0;
 
   float* y = nullptr;
@@ -32,6 +32,7 @@ struct DepthwiseLine {
 };
 
 using DepthwiseFunction = void (*)(const DepthwiseLine&);
-DepthwiseFunction depthwise_function(int64_t taps, int64_t stride, int64_t dilation, int64_t group_size);
+DepthwiseFunction depthwise_function(int64_t taps, int64_t stride, int64_t dilation,
+                                     int64_t group_size);
 
 }  // namespace ingot::cpu

@@ -108,7 +108,8 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     const auto fetch = [&](const float* matrix, int64_t stride) {
       matrix += (row * stride) + strip.column;
       unrolled<kRows>([&](int r) {
-        for (int n = 0; n < kVectors * kLanes; n += kPanelWidth) __builtin_prefetch(matrix + (r * stride) + n);
+        for (int n = 0; n < kVectors * kLanes; n += kPanelWidth)
+          __builtin_prefetch(matrix + (r * stride) + n);
       });
     };
     [[clang::always_inline]] if (!p.c_is_cached) {

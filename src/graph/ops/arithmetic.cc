@@ -147,7 +147,8 @@ Types MatMul::infer(Inference& in) const {
 
 bool Conv::is_depthwise(int64_t channels, int64_t filters) const {
   const int64_t size = channels / groups;
-  return groups > 1 && channels == filters && size * groups == channels && size > 0 && 8 % size == 0 && window.rank() <= 2;
+  return groups > 1 && channels == filters && size * groups == channels && size > 0 &&
+         8 % size == 0 && window.rank() <= 2;
 }
 
 bool Conv::suits_winograd() const {
@@ -183,7 +184,7 @@ Types Conv::infer(Inference& in) const {
   } else if (is_winograd) {
     require_panels(in, 1, columns, channels * plane_count(encoding));
   } else if (in[1].dim(0) == 1 && is_depthwise(columns, columns)) {
- in.require_equal(channels, columns, "the channels of input and weights");
+    in.require_equal(channels, columns, "the channels of input and weights");
     require_panels(in, 1, columns, group_filters * window.taps());
   } else {
     const Dim group_channels = floor_div(channels, groups);
