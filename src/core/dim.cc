@@ -64,12 +64,12 @@ std::strong_ordering order(const Dim& a, const Dim& b);
 std::strong_ordering order_atoms(const AtomPtr& a, const AtomPtr& b) {
   if (a == b) return std::strong_ordering::equal;
   const auto key = [](const Atom& atom) { return std::tie(atom.kind, atom.symbol.id, atom.hash); };
-  if (const auto result = key(*a) <=> key(*b); result != 0) return result;
+  if (const auto result = key(*a) <=> key(*b); std::is_neq(result)) return result;
   return std::lexicographical_compare_three_way(a->args.begin(), a->args.end(), b->args.begin(),
                                                 b->args.end(), order);
 }
 
-bool atom_precedes(const AtomPtr& a, const AtomPtr& b) { return order_atoms(a, b) < 0; }
+bool atom_precedes(const AtomPtr& a, const AtomPtr& b) { return std::is_lt(order_atoms(a, b)); }
 
 // Highest degree first. Multiplying keeps this order, which long division needs.
 std::strong_ordering order_monomials(const Term& a, const Term& b) {
@@ -85,7 +85,7 @@ std::strong_ordering order(const Dim& a, const Dim& b) {
       a.terms().begin(), a.terms().end(), b.terms().begin(), b.terms().end(),
       [](const Term& x, const Term& y) {
         const auto result = order_monomials(x, y);
-        return result != 0 ? result : x.coefficient <=> y.coefficient;
+        return std::is_neq(result) ? result : x.coefficient <=> y.coefficient;
       });
 }
 
@@ -114,13 +114,13 @@ const Atom* as_atom(const Dim& dim, Kind kind) {
 
 struct DimAlgebra {
   static Dim sum_of(Terms terms) {
-    std::ranges::sort(terms, [](auto& a, auto& b) { return order_monomials(a, b) < 0; });
+    std::ranges::sort(terms, [](auto& a, auto& b) { return std::is_lt(order_monomials(a, b)); });
     Dim dim;
     Terms merged;
     for (Term& term : terms) {
       if (term.factors.empty()) {
         dim.constant_ = checked_add(dim.constant_, term.coefficient);
-      } else if (!merged.empty() && order_monomials(merged.back(), term) == 0) {
+      } else if (!merged.empty() && std::is_eq(order_monomials(merged.back(), term))) {
         merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
       } else {
         merged.push_back(std::move(term));
@@ -139,7 +139,7 @@ struct DimAlgebra {
 
   static Dim of(Kind kind, std::vector<Dim> args) {
     if (kind != Kind::FloorDiv) {
-      std::ranges::sort(args, [](const Dim& a, const Dim& b) { return order(a, b) < 0; });
+      std::ranges::sort(args, [](const Dim& a, const Dim& b) { return std::is_lt(order(a, b)); });
       args.erase(std::unique(args.begin(), args.end()), args.end());
     }
     Atom atom{.kind = kind, .bounds = args[0].bounds(), .typical = args[0].typical()};
@@ -247,7 +247,7 @@ size_t Dim::hash() const {
   return hash;
 }
 
-bool operator==(const Dim& a, const Dim& b) { return order(a, b) == 0; }
+bool operator==(const Dim& a, const Dim& b) { return std::is_eq(order(a, b)); }
 
 Dim operator+(const Dim& a, const Dim& b) {
   if (a.is_constant() || b.is_constant()) {

@@ -207,7 +207,7 @@ class Candidate {
     for (const auto& [index, made] : made_) {
       bytes += made.rows.pitch * (made.writer < pivot_ ? growth() : 1);
     }
-    return std::clamp<int64_t>(kCacheBytes / 2 / bytes, 64, 512);
+    return std::clamp<int64_t>(kCacheBytes / (2 * bytes), 64, 512);
   }
 
   Step chain_step(int threads) const {
@@ -281,6 +281,7 @@ class Candidate {
 void chain_stage(Schedule& schedule, Stage& stage, const std::vector<Range>& uses, int64_t first) {
   const size_t count = stage.steps.size();
   std::vector<std::optional<Link>> links;
+  links.reserve(count);
   for (const Step& step : stage.steps) links.push_back(Link::of(step, schedule));
 
   // For each step, the best way to cut those from there on.

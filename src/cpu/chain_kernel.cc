@@ -17,6 +17,7 @@ class ChainKernel {
     for (const Chain::Member& member : chain_.members) kernels_.push_back(member.kernel->clone());
   }
   ChainKernel(const ChainKernel& other) : ChainKernel(other.chain_) {}
+  ChainKernel(ChainKernel&&) = default;
 
   int64_t prepare(const Call& call) {
     std::span in = call.in;

@@ -262,7 +262,7 @@ class Planner final : public Lowering {
     }
     if (const auto* reshape = op.as<Reshape>()) {
       if (std::optional<Operand> view = input(0).reshaped(reshape->shape)) return view;
-      const Operand result = output(0);
+      Operand result = output(0);
       copy(input(0), *result.reshaped(input(0).shape));
       return result;
     }
