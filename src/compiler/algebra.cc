@@ -34,8 +34,9 @@ std::optional<std::pair<ValueId, ValueId>> with_row(const Site& s, ValueId value
 
 // The node, if it is a product with constant weights whose last axis is that of its result.
 const Node* weighted_product(const Site& s, ValueId value) {
-  const bool is_product = s.private_producer<Conv>(value) || s.private_producer<MatMul>(value);
-  const Node* node = is_product ? s.graph().producer(value) : nullptr;
+  const bool is_product =
+      is_bare(s.graph().made_by<Conv>(value)) || is_bare(s.graph().made_by<MatMul>(value));
+  const Node* node = is_product && s.is_private(value) ? s.graph().producer(value) : nullptr;
   return node != nullptr && s.known(node->inputs[1]) != nullptr ? node : nullptr;
 }
 
@@ -89,7 +90,7 @@ Replacement fold_into_weights(Site& s) {
 
 // conv(pad(x, zeros)) => conv(x) with wider pads
 Replacement fold_pad(Site& s) {
-  const auto pad = s.op<Conv>() ? s.producer<Pad>(s.operand(0)) : std::nullopt;
+  const auto pad = is_bare(s.op<Conv>()) ? s.producer<Pad>(s.operand(0)) : std::nullopt;
   if (!pad || pad->op.mode != Pad::Mode::Constant || s.number(pad->input(1)) != 0.0) {
     return std::nullopt;
   }

@@ -42,7 +42,7 @@ std::optional<Scores> trace_scores(const Site& s, ValueId value, int steps = 8) 
   constexpr double kAbsorbing = -1e30;
   value = before_regrouping(s, value);
   if (steps == 0 || !s.is_private(value)) return std::nullopt;
-  if (const auto product = s.producer<MatMul>(value)) {
+  if (const auto product = s.producer<MatMul>(value); product && is_bare(&product->op)) {
     return Scores{
         .queries = product->input(0), .turned_keys = product->input(1), .shape = s.shape(value)};
   }
@@ -130,7 +130,7 @@ std::optional<ValueId> joint_mask(Site& s, const Scores& scores, const Dim& item
 
 // softmax(scale * q k^T + mask) v => attention(q, k, v, mask), also with NaN weights set to zero
 Replacement find_attention(Site& s) {
-  if (s.op<MatMul>() == nullptr) return std::nullopt;
+  if (!is_bare(s.op<MatMul>())) return std::nullopt;
   ValueId weights = before_regrouping(s, s.operand(0));
   const Values* guard = s.is_private(weights) ? s.arguments(weights, Fn::Select) : nullptr;
   if (guard != nullptr) {

@@ -66,6 +66,13 @@ class Site : public Builder {
   const Node* node_ = nullptr;
 };
 
+// Whether a product is as the importer makes it. A graph with bound weights is optimised twice.
+template <class Product>
+bool is_bare(const Product* op) {
+  return op != nullptr && op->encoding == decltype(op->encoding)::Plain &&
+         op->epilogue.code.empty();
+}
+
 // None for no change. The driver drops a replacement whose type is not known to be the same.
 using Replacement = std::optional<ValueId>;
 using Rule = std::function<Replacement(Site&)>;

@@ -1,0 +1,93 @@
+"""Spellings that exporters write must reach the fast primitives, and give the same results."""
+
+import numpy as np
+import pytest
+from oracles import assert_same, compiled, ints, normal, parse, unoptimised_onnxruntime
+
+NUMBERS = {
+    name: np.float32(value)
+    for name, value in {
+        "zero": 0,
+        "half": 0.5,
+        "one": 1,
+        "three": 3,
+        "six": 6,
+        "root": np.sqrt(2),
+        "cubic": 0.044715,
+        "scale": np.sqrt(2 / np.pi),
+        "lowest": np.finfo(np.float32).min,
+    }.items()
+}
+
+
+def graph_of(text, inputs, **weights):
+    """The optimised graph as text, once its results have been checked."""
+    model = parse(text, **NUMBERS, **weights)
+    engine = compiled(model)
+    assert_same(
+        list(engine.run(inputs).values()), unoptimised_onnxruntime(model, inputs), atol=1e-4
+    )
+    return engine.graph()
+
+
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("Silu", "s = Sigmoid(x)  y = Mul(s, x)"),
+        ("HardSwish", "a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Div(m, six)"),
+        ("Gelu", "d = Div(x, root)  e = Erf(d)  a = Add(e, one)  m = Mul(x, a)  y = Mul(m, half)"),
+        (
+            "GeluTanh",
+            "p = Pow(x, three)  c = Mul(p, cubic)  s = Add(x, c)  u = Mul(s, scale)  t = Tanh(u)"
+            "  a = Add(one, t)  h = Mul(x, half)  y = Mul(h, a)",
+        ),
+    ],
+)
+def test_activations(name, body):
+    assert name in graph_of(f"g (float[n] x) => (y) {{ {body} }}", {"x": 4 * normal(99)})
+
+
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "z = Add(s, bias)",
+        "z = Where(hidden, lowest, s)",
+        "a = Add(s, bias)  z = Where(hidden, lowest, a)",
+        # Shifted windows: the second mask is for each window of each image.
+        "a = Add(s, bias)  b = Reshape(a, by_window)  c = Add(b, shift)  z = Reshape(c, flat)",
+    ],
+)
+@pytest.mark.parametrize("items", ["6", "n"])
+def test_attention(masking, items):
+    kind = f"float[{items}, 2, 20, 16]"
+    text = f"""g ({kind} q, {kind} k, {kind} v) => (y) {{
+        t = Transpose <perm = [0, 1, 3, 2]> (k)  u = Mul(t, half)  p = MatMul(q, u)  s = Div(p, three)
+        {masking}  w = Softmax(z)  y = MatMul(w, v)
+    }}"""
+    inputs = {name: normal(6, 2, 20, 16, seed=seed) for seed, name in enumerate("qkv")}
+    masks = {"bias": normal(2, 20, 20), "hidden": normal(20, 20) > 1, "shift": normal(3, 1, 20, 20)}
+    shapes = {"by_window": ints(-1, 3, 2, 20, 20), "flat": ints(-1, 2, 20, 20)}
+    graph = graph_of(text, inputs, **masks, **shapes)
+    # Nothing says that n is a whole number of images.
+    assert "Attention" in graph or (items == "n" and "Reshape" in masking)
+
+
+def test_a_channel_shuffle_stays_channels_last():
+    text = """g (float[n, 12, 7, 9] x) => (y) {
+        a = Conv(x, w)  b = Reshape(a, apart)  c = Transpose <perm = [0, 2, 1, 3, 4]> (b)
+        d = Reshape(c, together)  y = Conv(d, w)
+    }"""
+    shapes = {"apart": ints(0, 3, 4, 7, 9), "together": ints(0, 12, 7, 9)}
+    graph = graph_of(text, {"x": normal(2, 12, 7, 9)}, w=normal(12, 12, 1, 1), **shapes)
+    assert graph.count("= Transpose") == 3  # in, the shuffle itself, and out
+
+
+def test_growing_lists_of_features_are_nested():
+    text = """g (float[1, 8, 9, 9] x) => (y, two) {
+        a = Conv(x, w8)  b = Conv(a, w8)  two = Concat <axis = 1> (a, b)
+        c = Conv(two, w16)  three_ = Concat <axis = 1> (a, b, c)
+        d = Conv(three_, w24)  y = Concat <axis = 1> (a, b, c, d)
+    }"""
+    weights = {f"w{n}": normal(8, n, 1, 1) / 3 for n in (8, 16, 24)}
+    lines = graph_of(text, {"x": normal(1, 8, 9, 9)}, **weights).splitlines()
+    assert [line.count("%") for line in lines if "= Concat" in line] == [3, 3, 3]
