@@ -143,6 +143,9 @@ CASES: dict[str, Callable[[int], Case]] = {
     "And": lambda n: _case("And", [_matrix(n) > 0, _matrix(n) > 0]),
     "Add.short": lambda n: _case("Add", [_real(64 * n * n, 3)], [_real(3)]),
     "QuantizeLinear": lambda n: _case("QuantizeLinear", [_matrix(n)], _SCALE_AND_ZERO),
+    "QuantizeLinear.symmetric": lambda n: _case(
+        "QuantizeLinear", [_matrix(n)], [_SCALE_AND_ZERO[0], np.array(0, np.int8)]
+    ),
     "DequantizeLinear": lambda n: _case(
         "DequantizeLinear", [_bytes(16 * n, 16 * n)], _SCALE_AND_ZERO
     ),
@@ -156,6 +159,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "SpaceToDepth": lambda n: _case("SpaceToDepth", [_image(n)], blocksize=2),
     "DepthToSpace": lambda n: _case("DepthToSpace", [_image(n)], blocksize=2),
     "Tile": lambda n: _case("Tile", [_real(8 * n, 8 * n)], [_ints(2, 2)]),
+    "Tile.image": lambda n: _case("Tile", [_real(1, 16, n, n)], [_ints(1, 2, 2, 2)]),
     "Tile.short": lambda n: _case("Tile", [_real(16 * n, 4)], [_ints(1, 4 * n)]),
     "Slice.strided": lambda n: _case(
         "Slice", [_matrix(n)], [_ints(0), _ints(16 * n), _ints(1), _ints(2)]

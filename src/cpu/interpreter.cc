@@ -105,15 +105,16 @@ void Interpreter::run(const Block* inputs, const Block& result, int64_t rows, in
     return;
   }
   const std::span given(inputs, inputs_);
-  // Transposing wants squares.
-  const auto is_turned = [](const Block& b) {
+  const auto is_strided = [](const Block& b) {
     return b.column_stride != 0 && b.column_stride != 1;
   };
-  const bool has_turned = std::ranges::any_of(given, is_turned);
-  const bool needs_registers =
-      steps_.size() > 1 || !steps_[0].takes_blocks || has_turned || result.column_stride != 1;
+  const bool needs_registers = steps_.size() > 1 || !steps_[0].takes_blocks ||
+                               std::ranges::any_of(given, is_strided) || result.column_stride != 1;
   const int64_t room = needs_registers ? kRegisterElements : kUnbounded;
-  const int64_t width = std::min(columns, room / (has_turned && rows > 1 ? 16 : 1));
+  // Transposing wants squares.
+  const auto is_turned = [&](const Block& b) { return is_strided(b) && b.row_stride == 1; };
+  const bool turns = rows > 1 && std::ranges::any_of(given, is_turned);
+  const int64_t width = std::min(columns, room / (turns ? 16 : 1));
   const int64_t height = std::min(rows, room / width);
 
   std::array<Block, kMaxOperands> operands;

@@ -30,9 +30,10 @@ class MapKernel {
       turns = std::abs(axes_[0].strides[i]) > 1 && along != begin + rank_;
       if (turns) std::rotate(begin + 1, along, along + 1);
     }
-    // Each piece has a fixed cost, so two short axes make a poor one.
-    constexpr int64_t kFewElements = 64;
-    if (axes_[0].size * axes_[1].size < kFewElements) {
+    // Each piece has a fixed cost, so two short axes make a poor one. Rows that fill a cache line
+    // lose least by lying apart.
+    const int64_t too_few = !turns && axes_[0].size >= 16 ? 256 : 64;
+    if (axes_[0].size * axes_[1].size < too_few) {
       std::swap(axes_[1], *std::ranges::max_element(begin + 1, begin + rank_, {}, &Axis::size));
     }
     constexpr int64_t kPieceElements = 4096;

@@ -182,9 +182,10 @@ TEST(Map, ChainsWithSharedValuesAndMixedDtypes) {
 
 TEST(Map, CastsTruncateAndSaturate) {
   Generator g(3);
-  Array x = starting_with({kNan, kInfinity, -kInfinity, 0x1p31, -0x1p40, 0}, g);
+  Array x = starting_with({kNan, kInfinity, -kInfinity, 0x1p31, -0x1p40, 0, 1500, -1500, 3000}, g);
   for (double& value : x.values) value = static_cast<float>(value * 25);
-  for (const DType to : {DType::I8, DType::U8, DType::I16, DType::I32, DType::Bool, DType::F64}) {
+  for (const DType to :
+       {DType::I8, DType::U8, DType::I16, DType::U16, DType::I32, DType::Bool, DType::F64}) {
     const auto expected = [&](Index i) {
       return visit_dtype(to, [&]<class T>() -> double { return convert<T>(x[i]); });
     };
@@ -197,9 +198,11 @@ TEST(Map, CastsTruncateAndSaturate) {
 TEST(Map, CastsToFloat) {
   Generator g(6);
   const Ints dims{3, 77};
-  for (const Array& x : {g.array(dims, -128, 127, DType::I8), g.array(dims, 0, 255, DType::U8),
-                         drawn(dims, {-0x1p31, 0x1p31 - 1, 0x1p24 + 1, -3}, DType::I32, g),
-                         drawn(dims, {0, 1}, DType::Bool, g)}) {
+  for (const Array& x :
+       {g.array(dims, -128, 127, DType::I8), g.array(dims, 0, 255, DType::U8),
+        g.array(dims, -32768, 32767, DType::I16), g.array(dims, 0, 65535, DType::U16),
+        drawn(dims, {-0x1p31, 0x1p31 - 1, 0x1p24 + 1, -3}, DType::I32, g),
+        drawn(dims, {0, 1}, DType::Bool, g)}) {
     expect_result(
         {x}, [](Builder& b, const Values& in) { return b.cast(in[0], DType::F32); },
         tabulate(dims, [&](Index i) { return static_cast<float>(x[i]); }));
@@ -207,7 +210,7 @@ TEST(Map, CastsToFloat) {
 }
 
 TEST(Map, QuantisesAndBack) {
-  for_each_seed(24, [](Generator& g) {
+  for_each_seed(48, [](Generator& g) {
     const DType dtype = g.pick({DType::I8, DType::U8});
     const Fn scaling = g.pick({Fn::Div, Fn::Mul});
     const bool is_shared = g.integer(0, 3) == 0;
@@ -215,10 +218,12 @@ TEST(Map, QuantisesAndBack) {
     Array x = g.array(dims, -200, 200);
     x.values.back() = g.pick({kNan, kInfinity, -kInfinity, 1., 3., 5.});
     const Array scale = drawn(broadcasting_to(dims, g), {0.5, 2}, DType::F32, g);
-    const Array zero = drawn(broadcasting_to(dims, g), {0, 3, 127}, DType::F32, g);
+    const bool has_zero = g.integer(0, 2) != 0;
+    const Array zero = drawn(broadcasting_to(dims, g), {0, has_zero ? 127. : 0}, DType::F32, g);
     const auto build = [&](Builder& b, const Values& in) {
       const ValueId whole = b.map(Fn::Round, {b.map(scaling, {in[0], in[1]})});
-      const ValueId back = b.cast(b.cast(b.map(Fn::Add, {whole, in[2]}), dtype), DType::F32);
+      const ValueId back =
+          b.cast(b.cast(has_zero ? b.map(Fn::Add, {whole, in[2]}) : whole, dtype), DType::F32);
       const ValueId y = b.map(Fn::Mul, {b.map(Fn::Sub, {back, in[2]}), in[1]});
       return is_shared ? b.map(Fn::Add, {y, whole}) : y;
     };

@@ -190,10 +190,10 @@ struct ToFloat {
   static HWY_INLINE Vector of(auto x) {
     if constexpr (std::is_same_v<From, Flag>) {
       return hn::IfThenElseZero(x, splat(1));
-    } else if constexpr (sizeof(From) == 1) {
-      return hn::ConvertTo(Floats(), hn::PromoteTo(Integers(), x));
-    } else if constexpr (sizeof(From) == 2) {
+    } else if constexpr (std::is_same_v<From, hwy::float16_t>) {
       return hn::PromoteTo(Floats(), x);
+    } else if constexpr (sizeof(From) < sizeof(float)) {
+      return hn::ConvertTo(Floats(), hn::PromoteTo(Integers(), x));
     } else {
       return hn::ConvertTo(Floats(), x);
     }
@@ -203,17 +203,22 @@ struct ToFloat {
 template <class To>
 struct FromFloat {
   static HWY_INLINE auto of(Vector x) {
-    const hn::Rebind<To, Floats> tag;
-    if constexpr (std::is_same_v<To, hwy::float16_t>) {
+    const hn::Rebind<Held<To>, Floats> tag;
+    if constexpr (std::is_same_v<To, Flag>) {
+      return hn::Not(hn::Eq(x, splat(0)));
+    } else if constexpr (std::is_same_v<To, hwy::float16_t>) {
       return hn::DemoteTo(tag, x);
-    } else if constexpr (sizeof(To) == 1) {
+    } else if constexpr (sizeof(To) < sizeof(float)) {
+      using Limits = std::numeric_limits<To>;
+      const Vector capped = at_most(x, splat(Limits::max()));
       const Vector inside =
           std::is_signed_v<To>
-              ? hn::IfThenZeroElse(hn::IsNaN(x), at_least(at_most(x, splat(127)), splat(-128)))
-              : hn::IfThenElseZero(hn::Gt(x, splat(0)), at_most(x, splat(255)));
+              ? hn::IfThenZeroElse(hn::IsNaN(x), at_least(capped, splat(Limits::min())))
+              : hn::IfThenElseZero(hn::Gt(x, splat(0)), capped);
       const auto whole =
           hn::BitCast(hn::RebindToUnsigned<Floats>(), hn::ConvertInRangeTo(Integers(), inside));
-      return hn::BitCast(tag, hn::TruncateTo(hn::Rebind<uint8_t, Floats>(), whole));
+      return hn::BitCast(tag,
+                         hn::TruncateTo(hn::Rebind<std::make_unsigned_t<To>, Floats>(), whole));
     } else {
       return hn::ConvertTo(tag, hn::IfThenZeroElse(hn::IsNaN(x), x));
     }
@@ -222,8 +227,10 @@ struct FromFloat {
 
 template <Fn kScaling, class To>
 struct Quantizing {
-  static HWY_INLINE auto of(Vector x, Vector scale, Vector zero) {
-    return FromFloat<To>::of(hn::Add(hn::Round(compute<kScaling>(x, scale)), zero));
+  static HWY_INLINE auto of(Vector x, Vector scale, auto... zero) {
+    Vector whole = hn::Round(compute<kScaling>(x, scale));
+    ((whole = hn::Add(whole, zero)), ...);
+    return FromFloat<To>::of(whole);
   }
 };
 
@@ -242,6 +249,7 @@ BlockFunction byte_chain(std::span<const Fn> chain, bool to_float) {
   if (to_float) {
     return is({Cast, Sub, Mul}) ? apply<Dequantizing<Byte>, float, Byte, float, float> : nullptr;
   }
+  if (is({Div, Round, Cast})) return apply<Quantizing<Div, Byte>, Byte, float, float>;
   if (is({Div, Round, Add, Cast})) return apply<Quantizing<Div, Byte>, Byte, float, float, float>;
   if (is({Mul, Round, Add, Cast})) return apply<Quantizing<Mul, Byte>, Byte, float, float, float>;
   return nullptr;
@@ -268,8 +276,10 @@ BlockFunction pick_cast(DType from, DType to) {
   switch (to_float ? from : to) {
     case DType::I8: return float_cast<int8_t>(to_float);
     case DType::U8: return float_cast<uint8_t>(to_float);
+    case DType::I16: return float_cast<int16_t>(to_float);
+    case DType::U16: return float_cast<uint16_t>(to_float);
     case DType::I32: return float_cast<int32_t>(to_float);
-    case DType::Bool: return to_float ? apply<ToFloat<Flag>, float, Flag> : nullptr;
+    case DType::Bool: return float_cast<Flag>(to_float);
 #if HWY_TARGET <= HWY_AVX2  // without the instructions, Highway loses infinities and NaN
     case DType::F16: return float_cast<hwy::float16_t>(to_float);
 #endif
