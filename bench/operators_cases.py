@@ -117,7 +117,7 @@ _UNARY = (
     "Exp Log Sqrt Sin Tan Asin Acos Atan Sinh Cosh Asinh Atanh Sign Round Gelu Elu Mish Softsign "
     "Shrink ThresholdedRelu IsInf IsNaN Trilu"
 )
-_SCALE_AND_ZERO = [np.array(0.01, np.float32), np.array(128, np.uint8)]
+_SCALE_AND_ZERO: list[Array] = [np.array(0.01, np.float32), np.array(128, np.uint8)]
 _PADS = [1, 1, 1, 1]
 _POOL: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": _PADS}
 
