@@ -153,6 +153,7 @@ class MapKernel {
 void lower_program(const Program& program, std::vector<Operand> inputs, const Operand& result,
                    Lowering& l) {
   std::vector<DType> dtypes;
+  dtypes.reserve(inputs.size());
   for (const Operand& input : inputs) dtypes.push_back(input.dtype);
   Interpreter interpreter(program, dtypes);
   const int64_t scratch = interpreter.scratch_bytes();
@@ -170,6 +171,7 @@ void lower_program(const Program& program, std::vector<Operand> inputs, const Op
 template <>
 void lower(const Map& op, Lowering& l) {
   std::vector<Operand> inputs;
+  inputs.reserve(l.input_count());
   for (int64_t i = 0; i < l.input_count(); ++i) inputs.push_back(l.input(i));
   lower_program(op.program, std::move(inputs), l.output_rows(0), l);
 }
