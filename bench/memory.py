@@ -145,8 +145,9 @@ def _four_processes(path: Path, threads: int) -> str:
         for process in processes:
             process.call(Trial.load, path, threads)
             process.call(Trial.first_run)
-        shared = sum(process.call(_share_of_file, path) for process in processes)
+        # First, since the other call makes each process import this module and all that it needs.
         private = sum(process.call(Trial.private_bytes) for process in processes)
+        shared = sum(process.call(_share_of_file, path) for process in processes)
     return (
         f"Four processes with MiniLM, whose file has {path.stat().st_size / 1e6:.1f} MB, together "
         f"hold {shared / 1e6:.1f} MB of the file and {private / 1e6:.1f} MB of private memory."
