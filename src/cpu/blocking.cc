@@ -15,21 +15,10 @@ constexpr int64_t kPlainDepthBlock = 256;
 // Of balanced rows: an odd number of cache lines, so that they spread over the cache's sets.
 int64_t row_pitch(int64_t depth) { return (ceil_div(depth, kPanelWidth) | 1) * kPanelWidth; }
 
-// They stay in the second-level cache beside the rows that come next.
+// They stay in the second-level cache.
 int64_t most_balanced_rows(int64_t depth) {
-  constexpr int64_t kElements = 48 << 10;
+  constexpr int64_t kElements = 150 << 10;
   return std::min(kElements / std::min(depth, BalancedLayout::kMostDepth) / 8 * 8, kMostBlockRows);
-}
-
-// For `rows` runs of `count` floats, during a product of that many columns and as many rows.
-Lookahead lookahead(const float* first, int64_t stride, int64_t rows, int64_t count,
-                    int64_t columns) {
-  constexpr int64_t kTileResults = 256;
-  constexpr int64_t kLine = 64;
-  const int64_t rows_a_tile = count == stride ? ceil_div(kTileResults, columns) : 1;
-  const int64_t step = std::min<int64_t>(rows_a_tile * 3 * sizeof(float), kLine);
-  return {reinterpret_cast<const char*>(first), ceil_div(rows, rows_a_tile),
-          rows_a_tile * stride * static_cast<int64_t>(sizeof(float)), step};
 }
 
 }  // namespace
@@ -114,7 +103,7 @@ void Multiplier::prepare(int64_t batches, int64_t rows, int64_t columns, int64_t
 
 void Multiplier::run_balanced(const Product& left, const float* weights, Range rows, Range columns,
                               const Call& call, const Task& task) const {
-  constexpr int64_t kColumns = 96;
+  constexpr int64_t kColumns = 192;
   const TensorRef& result = call.out[0];
   const int64_t depth = left.segments * left.depth;
   const BalancedLayout layout(depth, result.dim(1));
@@ -149,12 +138,7 @@ void Multiplier::run_balanced(const Product& left, const float* weights, Range r
 
     const bool ends = block + 1 == layout.blocks;
     p.accumulates = block != 0;
-    Lookahead next_a;
-    if (left.a_table == nullptr && !task.input_is_cached && (!ends || left.has_more_rows)) {
-      const float* next = left.a + (ends ? p.rows * left.a_row_stride : first + count);
-      next_a = lookahead(next, left.a_row_stride, p.rows, count, columns.size());
-    }
-    p.next_a = &next_a;
+
     for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
       const bool is_last = columns.end - column <= kColumns + kPanelWidth;
       p.columns = is_last ? columns.end - column : kColumns;

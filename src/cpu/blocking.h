@@ -10,7 +10,7 @@ namespace ingot::cpu {
 
 // The columns that one call of the product function takes: a multiple of every tile's.
 inline constexpr int64_t kColumnBlock = 64;
-inline constexpr int64_t kMostBlockRows = 192;
+inline constexpr int64_t kMostBlockRows = 256;
 
 // Multiplications and additions of one core in a cycle, for cost models.
 inline constexpr double kMacsPerCycle = 32;

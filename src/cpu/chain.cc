@@ -116,6 +116,8 @@ class Candidate {
     constexpr double kWaitCycles = 1500;
     const int threads = schedule.threads;
     if (!is_symbolic() && rows() < least_rows(threads)) return 0;
+    // Each band reads the weights anew, which only a large tensor makes up for.
+    const int64_t roomy = kCacheBytes * (keeps_weights_cached() ? 1 : 8);
     double gain = threads == 1 ? 0 : waits_ * kWaitCycles;
     for (auto& [index, made] : made_) {
       const Buffer& buffer = schedule.buffers[index];
@@ -124,7 +126,7 @@ class Candidate {
                         uses[index].end <= steps.end;
       if (!made.is_private && made.writer < pivot_) return 0;
       // Memory that threads take turns to own is slow to write, however small it is.
-      const bool is_costly = threads > 1 || !bytes.is_constant() || bytes.value() > kCacheBytes;
+      const bool is_costly = threads > 1 || !bytes.is_constant() || bytes.value() > roomy;
       const double saving = made.is_private ? 0.06 : made.is_read ? 0.01 : 0;
       if (is_costly) gain += saving * static_cast<double>(bytes.typical()) / threads;
     }
@@ -202,7 +204,7 @@ class Candidate {
   }
 
   int64_t band_rows() const {
-    if (!keeps_weights_cached()) return 128;
+    if (!keeps_weights_cached()) return kMostBlockRows;
     double bytes = 1;
     for (const auto& [index, made] : made_) {
       bytes += made.rows.pitch * (made.writer < pivot_ ? growth() : 1);
@@ -211,22 +213,23 @@ class Candidate {
   }
 
   Step chain_step(int threads) const {
-    Chain chain{.pivot = pivot_, .band_rows = band_rows()};
-    chain.least_rows = std::max<int64_t>(chain.band_rows, 16 * halo_rows() / growth());
+    const int64_t most_rows = band_rows();
+    Chain chain{.pivot = pivot_};
+    chain.least_rows = std::max<int64_t>(most_rows, 16 * halo_rows() / growth());
     ChainSizes<Dim> sizes{.output_line_rows = 1};
     if (const std::optional<Window>& window = pivot().window) {
       chain.stride = window->strides[0];
       chain.span = span();
       const Dim line = line_rows(pivot().image);
-      sizes = {
-          .pivot_band_rows = static_cast<int64_t>(chain.band_rows * growth()) + (chain.span * line),
-          .lines = pivot().image[0],
-          .line_rows = line,
-          .pad = window->pads_before[0],
-          .output_lines = window->output[0],
-          .output_line_rows = line_rows(window->output)};
+      sizes = {.pivot_band_rows = static_cast<int64_t>(most_rows * growth()) + (chain.span * line),
+               .lines = pivot().image[0],
+               .line_rows = line,
+               .pad = window->pads_before[0],
+               .output_lines = window->output[0],
+               .output_line_rows = line_rows(window->output)};
     }
-    sizes.band_rows = min(max(links_[0]->out.count, links_.back()->out.count), chain.band_rows);
+    sizes.band_rows =
+        min(ceil_div(max(links_[0]->out.count, links_.back()->out.count), threads), most_rows);
     sizes.pivot_band_rows = min(sizes.pivot_band_rows, links_[0]->out.count);
     Dim band_bytes = kAlignment;
     std::map<uint32_t, size_t> bands;
@@ -244,8 +247,7 @@ class Candidate {
     Launch& whole = step.launch;
     for (const Link* link : links_) {
       const Launch& launch = link->launch();
-      Chain::Member member{link->step->kernel, launch.in.size(), launch.values.size(),
-                           made_.contains(launch.in[0].buffer)};
+      Chain::Member member{link->step->kernel, launch.in.size(), launch.values.size()};
       for (size_t i = 0; i <= launch.in.size(); ++i) {
         const bool is_output = i == launch.in.size();
         const auto band = bands.find(is_output ? launch.out[0].buffer : launch.in[i].buffer);

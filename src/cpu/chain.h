@@ -30,7 +30,7 @@ struct Chain {
     std::shared_ptr<const Kernel> kernel;
     size_t inputs = 0;
     size_t values = 0;
-    bool input_is_cached = false;
+
     std::vector<Redirect> redirects;
   };
 
@@ -40,7 +40,7 @@ struct Chain {
   size_t pivot_band = 0;  // which its window reads
   int64_t stride = 1;     // of that window, and its extent, along the first spatial axis
   int64_t span = 1;
-  int64_t band_rows = 0;   // at most, in any but that band
+
   int64_t least_rows = 0;  // for a task beyond one a thread
   double row_cycles = 0;
 };
@@ -49,7 +49,7 @@ struct Chain {
 template <class Size>
 struct ChainSizes {
   Size member_scratch{};
-  Size band_rows{};
+  Size band_rows{};  // that each band holds, but for the pivot's
   Size pivot_band_rows{};
   Size lines{};  // of one image that the pivot reads
   Size line_rows{};

@@ -42,7 +42,7 @@ class ChainKernel {
     const int64_t rows = call.out[0].size(0, call.out[0].rank() - 1);
     if (rows == 0) return 0;
     const int64_t line = sizes_.output_line_rows;
-    unit_ = line <= chain_.band_rows && rows / line >= 6 * call.threads ? line : 1;
+    unit_ = line <= sizes_.band_rows && rows / line >= 6 * call.threads ? line : 1;
     const int64_t worth = tasks_worth(chain_.row_cycles * static_cast<double>(rows), call.threads);
     const int64_t most =
         std::max<int64_t>(rows / call.threads / chain_.least_rows, 1) * call.threads;
@@ -52,7 +52,7 @@ class ChainKernel {
 
   void run(const Call& /*call*/, Task task) const {
     Range held;  // in the pivot's band
-    for_each_block(part_of(units_, tasks_, task.index), chain_.band_rows / unit_, [&](Range units) {
+    for_each_block(part_of(units_, tasks_, task.index), sizes_.band_rows / unit_, [&](Range units) {
       for (Range rows{0, units.begin * unit_}; rows.end < units.end * unit_;) {
         rows = {rows.end, units.end * unit_};
         if (chain_.pivot != 0) {
@@ -89,7 +89,7 @@ class ChainKernel {
       held.begin = needed.begin;
     }
     if (needed.end == held.end) return;
-    for_each_block({held.end, needed.end}, chain_.band_rows, [&](Range rows) {
+    for_each_block({held.end, needed.end}, sizes_.band_rows, [&](Range rows) {
       run_members({0, static_cast<int64_t>(chain_.pivot)}, rows, held, task);
     });
     held.end = needed.end;
@@ -108,7 +108,7 @@ class ChainKernel {
             task.scratch + (places_[band] + offset - (first * chain_.row_bytes[band]));
       }
       task.output_is_cached = out.data != whole.out[0].data;
-      task.input_is_cached = chain_.members[i].input_is_cached;
+
       kernels_[i]->run_rows({std::span(in).first(whole.in.size()), {&out, 1}, whole.values}, rows,
                             task);
     }

@@ -36,15 +36,6 @@ struct RowScale {
   float pair_sum = 0;  // of -a[k] * a[k + 1] over every third k; NaN if it could not be balanced
 };
 
-// Memory to fetch into the cache during products. Each tile takes the next run, a little with each
-// step along k: a burst would stall it.
-struct Lookahead {
-  const char* run = nullptr;
-  int64_t runs = 0;
-  int64_t run_stride = 0;  // in bytes
-  int64_t step = 0;        // bytes for each three steps along k
-};
-
 // c = a * b, summed in the order of k whatever the sizes are. Strides count floats.
 struct Product {
   int64_t rows = 0;
@@ -54,7 +45,7 @@ struct Product {
   const float* a = nullptr;
   int64_t a_row_stride = 0;
   int64_t a_depth_stride = 1;  // not 0
-  bool has_more_rows = false;  // that this thread multiplies next
+
   // In place of `a`: each row comes in segments, which start `a_skip` past these [segments, rows].
   const float* const* a_table = nullptr;
   int64_t segments = 1;
@@ -66,8 +57,6 @@ struct Product {
   int64_t b_depth_stride = kPanelWidth;
   int64_t b_panel_stride = 0;
   const float* next_b = nullptr;  // panels of the same form, to fetch into the cache meanwhile
-
-  Lookahead* next_a = nullptr;
 
   // Set if both operands are balanced (see cpu/balance.h). Then a is dense, and b is one block.
   const RowScale* scales = nullptr;

@@ -48,8 +48,7 @@ class ProductKernel {
     for_each_block(piece.rows, multiplier_.block_rows(), [&](Range rows) {
       multiplier_.run({.depth = a.dim(-1),
                        .a = left + (rows.begin * a.stride(-2)),
-                       .a_row_stride = a.stride(-2),
-                       .has_more_rows = rows.end < piece.rows.end},
+                       .a_row_stride = a.stride(-2)},
                       weights, {top + rows.begin, top + rows.end}, piece.columns, 0, call, task);
     });
   }

@@ -51,10 +51,8 @@ struct Call {
 
 struct Task {
   int64_t index = 0;
-  std::byte* scratch = nullptr;  // this thread's own, aligned, with undefined contents
-  // Whether this thread has just touched the memory of the first input, and of the output.
-  bool input_is_cached = false;
-  bool output_is_cached = false;
+  std::byte* scratch = nullptr;   // this thread's own, aligned, with undefined contents
+  bool output_is_cached = false;  // as this thread has just used its memory
 };
 
 // A kernel is any copyable type with these two methods, neither of which allocates. Each context

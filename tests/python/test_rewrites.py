@@ -61,7 +61,8 @@ def test_activations(name, body):
 def test_attention(masking, items):
     kind = f"float[{items}, 2, 20, 16]"
     text = f"""g ({kind} q, {kind} k, {kind} v) => (y) {{
-        t = Transpose <perm = [0, 1, 3, 2]> (k)  u = Mul(t, half)  p = MatMul(q, u)  s = Div(p, three)
+        t = Transpose <perm = [0, 1, 3, 2]> (k)  u = Mul(t, half)
+        p = MatMul(q, u)  s = Div(p, three)
         {masking}  w = Softmax(z)  y = MatMul(w, v)
     }}"""
     inputs = {name: normal(6, 2, 20, 16, seed=seed) for seed, name in enumerate("qkv")}

@@ -116,13 +116,6 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
       fetch(p.c, p.c_row_stride);
       if (p.finish.addend != nullptr) fetch(p.finish.addend, p.finish.addend_stride);
     }
-    const char* next_a = reinterpret_cast<const char*>(p.a);
-    int64_t next_a_step = 0;
-    if (kPairs && p.next_a != nullptr && p.next_a->runs > 0) {
-      --p.next_a->runs;
-      next_a = std::exchange(p.next_a->run, p.next_a->run + p.next_a->run_stride);
-      next_a_step = p.next_a->step;
-    }
 
     const float* b = strip.b;
     for (int64_t segment = 0; segment < (kPairs ? 1 : p.segments); ++segment) {
@@ -142,7 +135,7 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
           if (v * kLanes % kPanelWidth == 0) __builtin_prefetch(ahead + (place(v) * 4), 0, 2);
           if (kPairs) __builtin_prefetch(ahead + (place(v) * 4) + kLine, 0, 2);
         });
-        if (kPairs) __builtin_prefetch(next_a += next_a_step, 0, 2);
+
         unrolled<kRows>([&](int r) HWY_ATTR {
           if constexpr (kPairs) {
             add_triple<kPairing>(a[r] + k, weights, sums[r]);
