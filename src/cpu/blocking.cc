@@ -9,16 +9,16 @@ namespace ingot::cpu {
 namespace {
 
 // A block of weights and the next one stay in the second-level cache while rows stream past.
-constexpr int64_t kDepthBlock = 768;
+constexpr int64_t kDepthBlock = BalancedLayout::kMostDepth;
 constexpr int64_t kPlainDepthBlock = 256;
 
 // Of balanced rows: an odd number of cache lines, so that they spread over the cache's sets.
 int64_t row_pitch(int64_t depth) { return (ceil_div(depth, kPanelWidth) | 1) * kPanelWidth; }
 
-// They stay in the second-level cache.
-int64_t most_balanced_rows(int64_t depth) {
+// As many rows as stay in the second-level cache beside the weights.
+int64_t cached_rows(int64_t depth) {
   constexpr int64_t kElements = 150 << 10;
-  return std::min(kElements / std::min(depth, BalancedLayout::kMostDepth) / 8 * 8, kMostBlockRows);
+  return std::min(kElements / std::clamp<int64_t>(depth, 1, kDepthBlock) / 8 * 8, kMostBlockRows);
 }
 
 }  // namespace
@@ -85,7 +85,7 @@ Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& depth
   if (storage == Storage::Plain)
     return kPlainDepthBlock * (kColumnBlock + (2 * kPanelWidth)) * sizeof(float);
   const int64_t pitch = row_pitch(BalancedLayout(depth.value(), 1).block_depth);
-  return (min(rows, most_balanced_rows(depth.value())) * pitch * sizeof(float)) +
+  return (min(rows, cached_rows(depth.value())) * pitch * sizeof(float)) +
          (kMostBlockRows * sizeof(RowScale));
 }
 
@@ -94,8 +94,7 @@ void Multiplier::prepare(int64_t batches, int64_t rows, int64_t columns, int64_t
   constexpr int64_t kResidentWeights = 48 << 10;  // floats that stay in the second-level cache
   constexpr int64_t kLeastBalancedColumns = 384;  // as each task balances its rows anew
   block_rows_ =
-      std::min(columns * depth * groups <= kResidentWeights ? 48 : kMostBlockRows, most_rows);
-  if (storage_ == Storage::Balanced) block_rows_ = std::min(block_rows_, most_balanced_rows(depth));
+      std::min(columns * depth * groups <= kResidentWeights ? 48 : cached_rows(depth), most_rows);
   const double cost = (depth + (epilogue_.cycles() * kMacsPerCycle)) * groups;
   grid_ = Grid(batches, rows, columns, cost, threads, block_rows_,
                storage_ == Storage::Balanced ? kLeastBalancedColumns : kColumnBlock);
