@@ -36,8 +36,9 @@ class WinogradKernel {
     down_ = ceil_div(call.values[2], m_);
     across_ = ceil_div(call.values[3], m_);
     const auto depth = static_cast<double>(planes_ * (call.in[0].dim(3) + 32));
-    grid_ = Grid(1, call.in[0].dim(0) * down_ * across_, call.out[0].dim(1), depth, call.threads,
-                 kBlockTiles, kColumns);
+    const int64_t tiles = call.in[0].dim(0) * down_ * across_;
+    block_tiles_ = std::min(tiles, kBlockTiles);
+    grid_ = Grid(1, tiles, call.out[0].dim(1), depth, call.threads, kBlockTiles, kColumns);
     return grid_.tasks();
   }
 
@@ -47,9 +48,9 @@ class WinogradKernel {
     const int64_t row = round_up(channels + (balanced_ ? 2 : 0), kPanelWidth);
     auto* inputs = epilogue_.own_scratch<float>(task);
     const int64_t width = std::min(kColumns, round_up(call.out[0].dim(1), kPanelWidth));
-    float* products = inputs + (kBlockTiles * tile_stride(row, planes_));
+    float* products = inputs + (block_tiles_ * tile_stride(row, planes_));
     auto* scales =
-        reinterpret_cast<RowScale*>(products + (kBlockTiles * tile_stride(width, planes_)));
+        reinterpret_cast<RowScale*>(products + (block_tiles_ * tile_stride(width, planes_)));
     const Grid::Piece piece = grid_[task.index];
 
     const BalancedLayout layout(balanced_ ? channels : 1, call.out[0].dim(1), planes_);
@@ -58,7 +59,7 @@ class WinogradKernel {
       return w.as<float>() + (column / kPanelWidth * planes_ * block_stride);
     };
 
-    for_each_block(piece.rows, kBlockTiles, [&](Range tiles) {
+    for_each_block(piece.rows, block_tiles_, [&](Range tiles) {
       transform_inputs(call, tiles, inputs, row);
       Product p{.rows = tiles.size(),
                 .depth = balanced_ ? layout.block_depth : channels,
@@ -71,7 +72,7 @@ class WinogradKernel {
         const float* after = weights_at(end < piece.columns.end ? end : piece.columns.begin);
         for (int64_t plane = 0; plane < planes_; ++plane) {
           float* a = inputs + (plane * row);
-          RowScale* plane_scales = balanced_ ? scales + (plane * kBlockTiles) : nullptr;
+          RowScale* plane_scales = balanced_ ? scales + (plane * block_tiles_) : nullptr;
           if (balanced_ && column == piece.columns.begin) {
             balance_.rows({a, p.a_row_stride, p.rows, channels, p.depth,
                            w.as<float>() + layout.factors(plane), a, p.a_row_stride, plane_scales});
@@ -157,6 +158,7 @@ class WinogradKernel {
   BalanceFunctions balance_ = balance_functions();
   int64_t down_ = 0;  // tiles
   int64_t across_ = 0;
+  int64_t block_tiles_ = 0;
   Grid grid_;
 };
 
@@ -176,7 +178,7 @@ void lower_winograd(const Conv& op, Lowering& l) {
       .scratch = (tile_stride(row, planes) +
                   tile_stride(std::min(kColumns, round_up(op.columns, kPanelWidth)), planes) +
                   (2 * planes)) *
-                 kBlockTiles * sizeof(float),
+                 min(tiles, kBlockTiles) * sizeof(float),
       .flops = 2 * tiles * planes * x.dim(3) * op.columns};
   const Epilogue epilogue(op.epilogue, 2, l, launch);
   epilogue.emit(WinogradKernel(op, epilogue), std::move(launch), l);
