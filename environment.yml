@@ -26,7 +26,7 @@ dependencies:
   - numpy=2
   # Tests and checks
   - gtest=1.17
-  - pkg-config
+  - pkgconf
   - onnx=1.22
   - onnxruntime=*=*cpu
   - pytest

@@ -54,7 +54,7 @@ def test_the_examples_build_outside_the_tree(prefix, tmp_path):
     output_of("ninja", "-C", tmp_path)
 
     (description,) = prefix.glob("lib*/pkgconfig/ingot-runtime.pc")
-    flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", description))
+    flags = shlex.split(output_of("pkgconf", "--cflags", "--libs", description))
     rpath = f"-Wl,-rpath,{description.parents[1]}"
     output_of(
         "clang", "-std=c99", source / "classify.c", *flags, rpath, "-o", tmp_path / "by_flags"
