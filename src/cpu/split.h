@@ -19,8 +19,8 @@ inline Range part_of(int64_t count, int64_t parts, int64_t index) {
 // How many tasks work of about this many core cycles is worth: one if waking another core would
 // cost more than it saves, and several a thread if there is enough to even out a slow core.
 inline int64_t tasks_worth(double cycles, int threads) {
-  constexpr double kLeastTask = 6e3;
-  constexpr double kStealableTask = 2e5;
+  constexpr double kLeastTask = 2.5e3;
+  constexpr double kStealableTask = 8e5;
   constexpr double kMostPerThread = 8;
   if (threads == 1) return 1;
   const double share = cycles / threads;

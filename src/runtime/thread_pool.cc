@@ -17,6 +17,10 @@
 namespace ingot {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kSpinTime = std::chrono::milliseconds(1);
+constexpr auto kWakeTime = std::chrono::microseconds(60);
 constexpr int64_t kAborted = int64_t{1} << 52;  // added to the count of finished tasks
 
 // Yields now and then, in case the thread that it waits for needs this core.
@@ -52,7 +56,7 @@ class ThreadPool {
       if (!worker.owner.compare_exchange_strong(none, &job)) continue;
       asked[count++] = &worker;
       worker.lane.store(count);
-      worker.lane.notify_one();
+      if (job.wakes_) worker.lane.notify_one();
     }
     job.work_in(0);
     int64_t came = 0;
@@ -73,8 +77,7 @@ class ThreadPool {
   };
 
   static void serve(Worker& worker) {
-    using Clock = std::chrono::steady_clock;
-    constexpr auto kSpinTime = std::chrono::milliseconds(1);
+    
     pthread_setname_np(pthread_self(), "ingot");
     while (true) {
       const auto deadline = Clock::now() + kSpinTime;
@@ -119,7 +122,8 @@ Job::Job(size_t steps, int threads)
 void Job::deal(std::span<const Step> steps) {
   waves_.clear();
   lanes_ = 1;
-  int64_t total = 0;
+ wakes_ = true;
+ int64_t total = 0;
   for (size_t index = 0; index < steps_; ++index) {
     const auto [tasks, waits] = steps[index];
     if (waits || index == 0) waves_.push_back({.first = index, .tasks_before = total});
@@ -150,7 +154,9 @@ void Job::run(Work& work) {
   done_.value.store(0, std::memory_order_relaxed);
   left_.value.store(0, std::memory_order_relaxed);
   for (Counter& claimed : claimed_) claimed.value.store(0, std::memory_order_relaxed);
-  ThreadPool::instance().run(*this);
+  const auto start = Clock::now();
+ ThreadPool::instance().run(*this);
+ wakes_ = Clock::now() - start > kWakeTime;
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 

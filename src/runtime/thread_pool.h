@@ -58,6 +58,7 @@ class Job {
   size_t steps_;
   int threads_;
   int lanes_ = 1;
+  bool wakes_ = true;  // sleeping workers, which a short job would be done without
   std::vector<Wave> waves_;
   std::vector<Share> shares_;     // [lane, step]
   std::vector<Counter> claimed_;  // by lane
