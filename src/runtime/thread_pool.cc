@@ -77,7 +77,6 @@ class ThreadPool {
   };
 
   static void serve(Worker& worker) {
-    
     pthread_setname_np(pthread_self(), "ingot");
     while (true) {
       const auto deadline = Clock::now() + kSpinTime;
@@ -122,8 +121,8 @@ Job::Job(size_t steps, int threads)
 void Job::deal(std::span<const Step> steps) {
   waves_.clear();
   lanes_ = 1;
- wakes_ = true;
- int64_t total = 0;
+  wakes_ = true;
+  int64_t total = 0;
   for (size_t index = 0; index < steps_; ++index) {
     const auto [tasks, waits] = steps[index];
     if (waits || index == 0) waves_.push_back({.first = index, .tasks_before = total});
@@ -155,8 +154,8 @@ void Job::run(Work& work) {
   left_.value.store(0, std::memory_order_relaxed);
   for (Counter& claimed : claimed_) claimed.value.store(0, std::memory_order_relaxed);
   const auto start = Clock::now();
- ThreadPool::instance().run(*this);
- wakes_ = Clock::now() - start > kWakeTime;
+  ThreadPool::instance().run(*this);
+  wakes_ = Clock::now() - start > kWakeTime;
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 
