@@ -2,6 +2,7 @@
 
 #include <hwy/cache_control.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -32,6 +33,32 @@ void spin_until(const Ready& ready) {
   }
 }
 
+// Keeps this thread off one CPU for a while. Linux tends to wake a thread on the CPU of its waker,
+// where the two then take turns for milliseconds while another core is idle.
+class AvoidedCpu {
+ public:
+  explicit AvoidedCpu(int cpu) {
+    if (cpu < 0 || sched_getaffinity(0, sizeof before_, &before_) != 0) return;
+    during_ = before_;
+    CPU_CLR(cpu, &during_);
+    is_set_ = sched_setaffinity(0, sizeof during_, &during_) == 0;
+  }
+  AvoidedCpu(const AvoidedCpu&) = delete;
+
+  // A mask that somebody else has set meanwhile stays.
+  ~AvoidedCpu() {
+    cpu_set_t now;
+    if (is_set_ && sched_getaffinity(0, sizeof now, &now) == 0 && CPU_EQUAL(&now, &during_)) {
+      sched_setaffinity(0, sizeof before_, &before_);
+    }
+  }
+
+ private:
+  cpu_set_t before_{};
+  cpu_set_t during_{};
+  bool is_set_ = false;
+};
+
 }  // namespace
 
 class ThreadPool {
@@ -55,6 +82,7 @@ class ThreadPool {
       Job* none = nullptr;
       if (!worker.owner.compare_exchange_strong(none, &job)) continue;
       asked[count++] = &worker;
+      worker.owner_cpu.store(sched_getcpu(), std::memory_order_relaxed);
       worker.lane.store(count);
       if (job.wakes_) worker.lane.notify_one();
     }
@@ -73,6 +101,7 @@ class ThreadPool {
 
   struct alignas(128) Worker {
     std::atomic<Job*> owner = nullptr;
+    std::atomic<int> owner_cpu = -1;
     std::atomic<int> lane = kNoLane;  // on offer, until the worker takes it or the owner withdraws
   };
 
@@ -83,6 +112,7 @@ class ThreadPool {
       int lane = kNoLane;
       spin_until([&] { return (lane = worker.lane.load()) > 0 || Clock::now() > deadline; });
       if (lane <= 0) {
+        const AvoidedCpu avoided(worker.owner_cpu.load(std::memory_order_relaxed));
         worker.lane.wait(lane);
       } else if (worker.lane.compare_exchange_strong(lane, kTaken)) {
         Job& job = *worker.owner.load();
