@@ -80,8 +80,9 @@ Opened open(const Request& request) {
       Ints& sizes = shapes[name];
       for (const DimOption& dim : dims) {
         const auto* size = std::get_if<int64_t>(&dim);
-        if (size == nullptr)
+        if (size == nullptr) {
           throw InvalidArgument("for a compiled model, --shape takes sizes only");
+        }
         sizes.push_back(*size);
       }
     }

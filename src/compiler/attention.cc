@@ -81,8 +81,9 @@ std::optional<Scores> trace_scores(const Site& s, ValueId value, int steps = 8) 
 ValueId unscaled(Site& s, ValueId value, double& scale, int steps = 4) {
   if (const auto product = s.is_private(value) ? s.with_number(value, Fn::Mul) : std::nullopt) {
     if (s.shape(product->first) != s.shape(value) ||
-        !std::isnormal(static_cast<float>(scale * product->second)))
+        !std::isnormal(static_cast<float>(scale * product->second))) {
       return value;
+    }
     scale *= product->second;
     return product->first;
   }
@@ -136,8 +137,9 @@ Replacement find_attention(Site& s) {
   if (guard != nullptr) {
     const Values* tested = s.arguments((*guard)[0], Fn::IsNan);
     weights = (*guard)[2];
-    if (tested == nullptr || tested->front() != weights || s.number((*guard)[1]) != 0.)
+    if (tested == nullptr || tested->front() != weights || s.number((*guard)[1]) != 0.) {
       return std::nullopt;
+    }
   }
   const auto softmax = guard ? s.producer<Softmax>(weights) : s.private_producer<Softmax>(weights);
   const auto scores =

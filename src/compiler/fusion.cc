@@ -58,8 +58,9 @@ std::optional<Host> host_of(const Site& s, ValueId joint) {
   if (!s.is_private(joint) || s.type(joint) != s.type(s.result())) return std::nullopt;
   const auto reshape = s.producer<Reshape>(joint);
   const ValueId value = reshape ? reshape->input(0) : joint;
-  if (const auto conv = s.private_producer<Conv>(value))
+  if (const auto conv = s.private_producer<Conv>(value)) {
     return Host{joint, &conv->node, &conv->op.epilogue, 2};
+  }
   if (const auto product = s.private_producer<MatMul>(value)) {
     return Host{joint, &product->node, &product->op.epilogue, 2};
   }

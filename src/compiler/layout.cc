@@ -142,8 +142,9 @@ Replacement sink_transpose_past_reshape(Site& s) {
   if (std::ranges::is_sorted(*groups, {}, place)) {
     // Then the Transpose is either part of a copy or moves only axes of size 1.
     Ints order;
-    for (const Group& group : *groups)
+    for (const Group& group : *groups) {
       std::ranges::copy(permuted(p, group.from), std::back_inserter(order));
+    }
     return std::ranges::is_sorted(order) ? Replacement(s.reshape(x, to)) : std::nullopt;
   }
   std::ranges::sort(*groups, {}, place);

@@ -67,8 +67,9 @@ std::vector<Choice> choices_for(const Site& s, const Tensor& weights) {
     const bool is_direct = encoding == Encoding::Panels;
     if (!is_direct && (conv == nullptr || !conv->suits_winograd())) break;
     choices.push_back({encoding});
-    if (may_balance && (is_direct || job.channels <= BalancedLayout::kMostDepth))
+    if (may_balance && (is_direct || job.channels <= BalancedLayout::kMostDepth)) {
       choices.push_back({encoding, true});
+    }
   }
   // Balancing takes time to compile, so it must clearly pay.
   std::ranges::stable_sort(choices, {}, [&](Choice choice) {

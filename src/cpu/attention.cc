@@ -71,8 +71,9 @@ class AttentionKernel {
     for (int64_t piece = range.begin; piece < range.end; ++piece) {
       const Head head(call, piece / blocks_);
       if (keys_ == 0) {
-        for (int64_t i = 0; piece % blocks_ == 0 && i < queries; ++i)
+        for (int64_t i = 0; piece % blocks_ == 0 && i < queries; ++i) {
           std::fill_n(head.y.row<float>(i), value_size_, 0.F);
+        }
       } else if (is_lone_) {
         attend_one(head, piece % blocks_, scratch);
       } else {
@@ -212,8 +213,9 @@ void lower(const Attention& op, Lowering& l) {
   Launch launch{.name = "Attention", .out = {l.output(0).transposed({0, 2, 1, 3})}};
   for (int64_t i = 0; i < 3; ++i) launch.in.push_back(l.dense_rows(l.input(i)));
   // A product walks down the values, so they must not all be in one place.
-  if (launch.in[2].strides[2].bounds().contains(0) && launch.in[2].dim(2) != 1)
+  if (launch.in[2].strides[2].bounds().contains(0) && launch.in[2].dim(2) != 1) {
     launch.in[2] = l.dense(launch.in[2]);
+  }
   const Operand q = launch.in[0];
   const Operand v = launch.in[2];
   if (l.input_count() == 4) launch.in.push_back(l.input(3));

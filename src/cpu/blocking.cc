@@ -82,8 +82,9 @@ Grid::Piece Grid::operator[](int64_t task) const {
 
 Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& depth) {
   if (storage == Storage::Panels) return 0;
-  if (storage == Storage::Plain)
+  if (storage == Storage::Plain) {
     return kPlainDepthBlock * (kColumnBlock + (2 * kPanelWidth)) * sizeof(float);
+  }
   const int64_t pitch = row_pitch(BalancedLayout(depth.value(), 1).block_depth);
   return (min(rows, cached_rows(depth.value())) * pitch * sizeof(float)) +
          (kMostBlockRows * sizeof(RowScale));
@@ -155,8 +156,9 @@ void Multiplier::run_balanced(const Product& left, const float* weights, Range r
 
 void Multiplier::run(Product left, const Weights& weights, Range rows, Range columns, int64_t shift,
                      const Call& call, const Task& task) const {
-  if (storage_ == Storage::Balanced)
+  if (storage_ == Storage::Balanced) {
     return run_balanced(left, weights.data, rows, columns, call, task);
+  }
   const bool is_packed = storage_ == Storage::Panels;
   const TensorRef& result = call.out[0];
   const Finish finish = epilogue_.finish(call);

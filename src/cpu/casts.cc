@@ -46,8 +46,9 @@ struct SmallFloat {
     const int exponent = std::max<int>(size >> mantissa_bits, 1);
     double value =
         (size - ((exponent - 1) << mantissa_bits)) * two_to(exponent - bias - mantissa_bits);
-    if (size > largest())
+    if (size > largest()) {
       value = specials == Specials::Ieee && size == infinity() ? kInfinity : kNan;
+    }
     return is_negative ? -value : value;
   }
 

@@ -301,8 +301,9 @@ void chain_stage(Schedule& schedule, Stage& stage, const std::vector<Range>& use
       if (end == begin + 1) continue;
       const Range steps{first + static_cast<int64_t>(begin), first + static_cast<int64_t>(end)};
       const double gain = candidate.gain(schedule, uses, steps);
-      if (gain > 0 && gain + cuts[end].gain > cuts[begin].gain)
+      if (gain > 0 && gain + cuts[end].gain > cuts[begin].gain) {
         cuts[begin] = {gain + cuts[end].gain, end, candidate};
+      }
     }
   }
 

@@ -134,8 +134,9 @@ class ConvKernel {
           const float* next = line + ((start + (begin * stride)) * pixel);
           for (int64_t i = begin; i < end; ++i, next += stride * pixel) entries[i] = next;
         }
-        for (int64_t axis = last - 1; axis >= 0 && ++tap[axis] == kernel_[axis]; --axis)
+        for (int64_t axis = last - 1; axis >= 0 && ++tap[axis] == kernel_[axis]; --axis) {
           tap[axis] = 0;
+        }
       }
       row += count;
     }

@@ -94,8 +94,9 @@ void lower_depthwise(const Conv& op, Lowering& l) {
   Window window = op.window;
   Operand x = l.dense_rows(l.input(0));
   if (window.rank() == 1) {
-    for (Ints* field : {&window.kernel, &window.strides, &window.dilations})
+    for (Ints* field : {&window.kernel, &window.strides, &window.dilations}) {
       field->insert(field->begin(), 1);
+    }
     window.pads_before.insert(window.pads_before.begin(), 0);
     window.output.insert(window.output.begin(), 1);
     x = l.reshaped(x, {x.dim(0), 1, x.dim(1), x.dim(2)});

@@ -38,8 +38,9 @@ class Peeler {
     Program rest{.code = {program_.code.begin() + next_, program_.code.end()}};
     for (const Instruction& instruction : rest.code) {
       for (const int64_t arg : instruction.args) {
-        if (arg > 0 && arg < program_.inputs && std::ranges::count(kept, arg) == 0)
+        if (arg > 0 && arg < program_.inputs && std::ranges::count(kept, arg) == 0) {
           kept.push_back(arg);
+        }
       }
     }
     rest.inputs += std::ssize(kept);

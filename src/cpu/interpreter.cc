@@ -140,8 +140,9 @@ void Interpreter::run_piece(Block* operands, const Block& result, int64_t rows, 
   for (const Step& step : steps_) {
     const auto suits = [&](const Block& block, bool may_repeat) {
       if (columns == 1 && rows == 1) return true;
-      if (step.takes_blocks)
+      if (step.takes_blocks) {
         return block.column_stride == 1 || (may_repeat && block.column_stride == 0);
+      }
       return block.column_stride == 1 && is_one_row(block, rows, columns);
     };
     *next = &step == &steps_.back() && suits(result, false) ? result : in_register(step.target);

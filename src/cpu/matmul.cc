@@ -41,8 +41,9 @@ class ProductKernel {
     const TensorRef& b = call.in[1];
     Weights weights{b.as<float>()};
     if (multiplier_.storage() == Storage::Panels) weights.column_stride = b.stride(1);
-    if (multiplier_.storage() == Storage::Plain)
+    if (multiplier_.storage() == Storage::Plain) {
       weights = {weights.data + batch_offset(b, piece.batch), b.stride(-2), b.stride(-1)};
+    }
     const float* left = a.as<float>() + batch_offset(a, piece.batch);
     const int64_t top = piece.batch * a.dim(-2);
     for_each_block(piece.rows, multiplier_.block_rows(), [&](Range rows) {

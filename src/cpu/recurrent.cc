@@ -131,8 +131,9 @@ void lower(const Recurrent& op, Lowering& l) {
     launch.in.push_back(l.input(4));
     launch.out.push_back(l.output(2));
   }
-  if (std::ssize(launch.in) < l.input_count())
+  if (std::ssize(launch.in) < l.input_count()) {
     launch.in.push_back(l.dense_input(l.input_count() - 1));
+  }
   l.emit(Layer(op), std::move(launch));
 }
 

@@ -30,8 +30,9 @@ T hard_sigmoid(T x, T alpha, T beta) {
 // Many times quicker than fmod. In doubles, a whole quotient this small and its product are exact.
 float rest_of(float x, float y) {
   const double quotient = double{x} / y;
-  if (!std::isfinite(y) || !std::isless(std::abs(quotient), 0x1p24))
+  if (!std::isfinite(y) || !std::isless(std::abs(quotient), 0x1p24)) {
     return static_cast<float>(rest_of(double{x}, double{y}));
+  }
   return std::copysign(static_cast<float>(x - (static_cast<int32_t>(quotient) * double{y})), x);
 }
 

@@ -123,8 +123,9 @@ int64_t collect(const TensorRef& x, int64_t row, bool largest, const Ranked* bar
 // before.
 void keep_best(std::span<Ranked> candidates, int64_t kept, int64_t k) {
   constexpr int64_t kFew = 32;
-  if (k > kFew)
+  if (k > kFew) {
     return std::nth_element(candidates.begin(), candidates.begin() + (k - 1), candidates.end());
+  }
   for (int64_t i = kept; i < std::ssize(candidates); ++i) {
     const Ranked candidate = candidates[i];
     int64_t place = std::min(i, k);

@@ -96,8 +96,9 @@ class BatchProof {
               graph_->type(value).dim(axis) == graph_->type(node.outputs[0]).dim(axis));
     };
     if (!std::ranges::all_of(node.inputs, is_aligned)) return false;
-    if (op.as<FlatIndex>() != nullptr && indices_.depends_on_numbering(node.outputs[0]))
+    if (op.as<FlatIndex>() != nullptr && indices_.depends_on_numbering(node.outputs[0])) {
       return true;
+    }
     return op.as<Expand>() != nullptr || (!is_in_fields(node) && computes_along(node, axis));
   }
 

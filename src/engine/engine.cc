@@ -33,8 +33,9 @@ Module compile_module(const OnnxSource& source, const CompileOptions& options) {
   module.states = options.states;
   if (options.optimize) optimize(module);
   module.budget.bytes = options.max_workspace;
-  if (options.optimize || options.max_workspace >= 0)
+  if (options.optimize || options.max_workspace >= 0) {
     module.budget.batch = independent_batch(module);
+  }
   return module;
 }
 
@@ -164,8 +165,9 @@ class EngineCompiler final : public Compiler {
       for (const std::string& name : *names) {
         const auto input = std::ranges::find(inputs, name, &TensorView::name);
         if (input != inputs.end()) {
-          if (names == &needs.values())
+          if (names == &needs.values()) {
             is_news |= import.values.emplace(name, copy_of(*input)).second;
+          }
         } else if (import.overridable.erase(name) != 0) {
           is_news = true;
         } else {

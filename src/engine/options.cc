@@ -109,8 +109,9 @@ std::string fingerprint(const CompileOptions& options) {
       return fmt::format(" {}", std::tuple(dim));
     }
   };
-  for (const auto& [name, range] : import.dims)
+  for (const auto& [name, range] : import.dims) {
     text += fmt::format(" dim {:?}", name) + spell(range);
+  }
   for (const auto& [name, shape] : import.shapes) {
     text += fmt::format(" shape {:?}", name);
     for (const DimOption& dim : shape) text += std::visit(spell, dim);

@@ -215,8 +215,9 @@ StoredModule read_module(SharedBytes file, const std::string& path) {
   const std::string name = path.empty() ? "the model in memory" : path;
   if (!has_ingot_magic(file.bytes)) throw InvalidFile("{} is not a .ingot file", name);
   format::Preamble preamble;
-  if (file.bytes.size() < sizeof(preamble))
+  if (file.bytes.size() < sizeof(preamble)) {
     throw InvalidFile("{} is damaged: it is cut short", name);
+  }
   std::memcpy(&preamble, file.bytes.data(), sizeof(preamble));
   if (preamble.version > format::kVersion) {
     throw InvalidFile(

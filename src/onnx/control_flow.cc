@@ -226,8 +226,9 @@ Items choose(Scope& scope, ValueId condition, const Branch& branch, const RankAr
     throw InvalidModel("a condition must be bool, not {}", scope.builder().dtype(condition));
   }
   condition = scope.builder().reshape(condition, {});
-  if (const std::optional<bool> side = region.truth_of(condition))
+  if (const std::optional<bool> side = region.truth_of(condition)) {
     return branch(scope, *side, true);
+  }
 
   const size_t first_inner = region.symbols().size();
   Side yes(scope, true, branch);

@@ -245,8 +245,9 @@ class Inputs {
 
 Ints example_sizes(const Module& module, const Graph& graph, const ImportOptions& options) {
   Ints sizes;
-  for (size_t id = 0; id < module.symbols.size(); ++id)
+  for (size_t id = 0; id < module.symbols.size(); ++id) {
     sizes.push_back(module.symbols[id].typical());
+  }
   for (size_t i = 0; i < module.inputs.size(); ++i) {
     const Shape& shape = graph.type(graph.inputs[i]).shape;
     const auto example = options.examples.find(module.inputs[i].name);

@@ -20,8 +20,9 @@ std::string domain_of(const std::string& domain) { return domain == "ai.onnx" ? 
 template <class Proto>
 Opsets opsets_of(const Proto& proto) {
   Opsets opsets;
-  for (const auto& opset : proto.opset_import())
+  for (const auto& opset : proto.opset_import()) {
     opsets[domain_of(opset.domain())] = opset.version();
+  }
   return opsets;
 }
 

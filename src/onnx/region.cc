@@ -106,8 +106,9 @@ bool Region::decide(ValueId condition) {
   if (const std::optional<bool> truth = truth_of(condition)) return *truth;
   if (next_decision_ == decisions_.size()) throw Undecided(condition);
   const bool value = decisions_[next_decision_++];
-  if (const auto flag = builder_.known_elements(condition))
+  if (const auto flag = builder_.known_elements(condition)) {
     decided_.emplace_back(flag->at(0), value);
+  }
   return value;
 }
 

@@ -58,8 +58,9 @@ Items call_standard_body(const OnnxNode& node) {
     for (const Dim& dim : node.shape(i)) types[i].shape->push_back({dim.known().value_or(-1)});
   }
   const auto function = standard_body(def, node.opset(), types, node.scope().session().model->path);
-  if (!function)
+  if (!function) {
     throw Unsupported("the operator has no definition for these inputs and attributes");
+  }
   return call_function(*function, node);
 }
 

@@ -78,8 +78,9 @@ class Planner final : public Lowering {
     Operand to = temporary({from.dtype, from.shape});
     copy(from, to);
     for (const ValueId input : node_->inputs) {
-      if (operand(input) == from && homes_[index_of(input)] != from)
+      if (operand(input) == from && homes_[index_of(input)] != from) {
         operands_[index_of(input)] = to;
+      }
     }
     return to;
   }
@@ -310,8 +311,9 @@ class Planner final : public Lowering {
     for (const Step& step : stage.steps) {
       if (seen.insert(step.launch.scratch).second) sizes.push_back(step.launch.scratch);
     }
-    for (; sizes.size() > 1; sizes.erase(sizes.begin(), sizes.begin() + 2))
+    for (; sizes.size() > 1; sizes.erase(sizes.begin(), sizes.begin() + 2)) {
       sizes.push_back(max(sizes[0], sizes[1]));
+    }
     const Dim& most = sizes[0];
     stage.scratch =
         temporary({DType::U8, {schedule_.threads, ceil_div(most, kAlignment) * kAlignment}}).buffer;

@@ -109,8 +109,9 @@ void Slicer::run(Frame& frame, std::span<const InputRef> inputs, std::span<const
   if (size == items) return frame.run(inputs, memory, profile);
 
   refs_.assign(inputs.begin(), inputs.end());
-  for (Input& input : batched_inputs_)
+  for (Input& input : batched_inputs_) {
     std::ranges::copy(inputs[input.index].dims, input.dims.begin());
+  }
   SliceMemory slice_memory(*this, memory, items);
   for (int64_t done = 0; done < items; done += size) {
     // Where the range forbids so few items as are left, the last slice repeats some.

@@ -299,8 +299,9 @@ TEST(Copy, JoinsReversedAndRepeatedParts) {
 
 Array map_rows(Array x, const std::function<void(std::span<double>)>& change) {
   const size_t length = x.dims.back();
-  for (size_t i = 0; i < x.values.size(); i += length)
+  for (size_t i = 0; i < x.values.size(); i += length) {
     change(std::span(x.values).subspan(i, length));
+  }
   return x;
 }
 

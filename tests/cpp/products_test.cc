@@ -231,14 +231,17 @@ Array attended(const Attention& op, const std::vector<Array>& in) {
     for (int64_t k = 0; k < keys; ++k) {
       const int64_t row = (shared * keys) + k;
       double score = in.size() > 3 ? in[3][{i[0], i[2], i[1], k}] : 0;
-      for (int64_t d = 0; d < q[3]; ++d)
+      for (int64_t d = 0; d < q[3]; ++d) {
         score += op.scale * query[d] * in[1].values[(row * q[3]) + d];
+      }
       total += std::exp(score);
-      for (int64_t e = 0; e < width; ++e)
+      for (int64_t e = 0; e < width; ++e) {
         sums[e] += std::exp(score) * in[2].values[(row * width) + e];
+      }
     }
-    for (const double sum : sums)
+    for (const double sum : sums) {
       y.values.push_back(total == 0 && op.zero_nan_rows ? 0 : sum / total);
+    }
   });
   return y;
 }

@@ -98,8 +98,9 @@ void conclude(const RunningSoftmax& state, bool zero_nan_rows) {
 
 void scale(float* matrix, int64_t rows, int64_t queries, float factor) {
   for (; rows != 0; --rows, matrix += kQueryBlock) {
-    for (int64_t i = 0; i < queries; i += kLanes)
+    for (int64_t i = 0; i < queries; i += kLanes) {
       store(load(matrix + i) * splat(factor), matrix + i);
+    }
   }
 }
 

@@ -57,8 +57,9 @@ void balance_rows(const RowsToBalance& given) {
       }
       for (; k < p.depth; k += kLanes) store(hn::Zero(d), to + k);
       Vector pair_sum = pairs[0] * load(kSeconds);
-      for (int i = 1; i < 3; ++i)
+      for (int i = 1; i < 3; ++i) {
         pair_sum = hn::MulAdd(pairs[i], load(kSeconds + (i * kLanes % 3)), pair_sum);
+      }
       p.scales[r] = {hn::ReduceSum(d, squares), hn::ReduceSum(d, pair_sum)};
     }
     for (int64_t r = first; r < last; ++r) {
@@ -73,8 +74,9 @@ void balance_rows(const RowsToBalance& given) {
       p.scales[r] = {two_to(power), std::abs(pair_sum) < most_pair_sum ? pair_sum : NAN};
       float* to = p.to + (r * p.to_stride);
       const Vector scale = splat(two_to(-power));
-      for (int64_t k = 0; power != 0 && k < p.depth; k += kLanes)
+      for (int64_t k = 0; power != 0 && k < p.depth; k += kLanes) {
         store(load(to + k) * scale, to + k);
+      }
     }
   }
 }

@@ -106,8 +106,9 @@ void transpose(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to
       const int64_t c = std::min(column, columns - kByteSquare);
       hn::Vec<decltype(d)> v[kByteSquare];
 #pragma unroll
-      for (int64_t i = 0; i < kByteSquare; ++i)
+      for (int64_t i = 0; i < kByteSquare; ++i) {
         v[i] = hn::LoadU(d, from + ((c + i) * from_stride) + r);
+      }
       transpose_vectors(d, v);
 #pragma unroll
       for (int64_t i = 0; i < kByteSquare; ++i) hn::StoreU(v[i], d, to + ((r + i) * to_stride) + c);

@@ -111,8 +111,9 @@ void convolve_line(const DepthwiseLine& line) {
 DepthwiseFunction pick_depthwise(int64_t taps, int64_t stride, int64_t dilation,
                                  int64_t group_size) {
   if constexpr (HWY_NATIVE_FMA) {
-    if (dilation == 1 && stride == 1 && taps == 3 && group_size != 1)
+    if (dilation == 1 && stride == 1 && taps == 3 && group_size != 1) {
       return convolve_line<3, 1, true>;
+    }
     if (dilation == 1 && stride <= 2 && group_size == 1) {
       if (taps == 3) return stride == 1 ? convolve_line<3, 1> : convolve_line<3, 2>;
       if (taps == 5) return stride == 1 ? convolve_line<5, 1> : convolve_line<5, 2>;

@@ -108,8 +108,9 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     const auto fetch = [&](const float* matrix, int64_t stride) {
       matrix += (row * stride) + strip.column;
       unrolled<kRows>([&](int r) {
-        for (int n = 0; n < kVectors * kLanes; n += kPanelWidth)
+        for (int n = 0; n < kVectors * kLanes; n += kPanelWidth) {
           __builtin_prefetch(matrix + (r * stride) + n);
+        }
       });
     };
     [[clang::always_inline]] if (!p.c_is_cached) {
@@ -153,8 +154,9 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
         return sums[r][v] * load(pair_sums + kPanelWidth + place(v)) *
                splat(p.scales[row + r].inverse);
       });
-      if (p.accumulates)
+      if (p.accumulates) {
         for_each_sum([&](int r, int v) HWY_ATTR { return sums[r][v] + earlier(r, v); });
+      }
     }
     finish_tile(sums, p.finish, row, strip.column, p.c, p.c_row_stride, kRows, strip.last_lanes);
   }
@@ -210,8 +212,9 @@ template <Pairing kPairing>
 void multiply(const Product& whole) {
   const auto is_plain = [](const RowScale& scale) { return std::isnan(scale.pair_sum); };
   if (whole.scales == nullptr) return multiply_strips<Pairing::None>(whole);
-  if (std::none_of(whole.scales, whole.scales + whole.rows, is_plain))
+  if (std::none_of(whole.scales, whole.scales + whole.rows, is_plain)) {
     return multiply_strips<kPairing>(whole);
+  }
   for (int64_t row = 0; row < whole.rows;) {
     Product p = whole;
     p.a += row * p.a_row_stride;

@@ -169,8 +169,9 @@ Types Conv::infer(Inference& in) const {
   in.require_equal(group_filters * groups, filters, "the filters in whole groups and in all");
 
   const bool is_winograd = tile_size(encoding) != 1;
-  if (is_winograd && !suits_winograd())
+  if (is_winograd && !suits_winograd()) {
     throw InvalidModel("this window cannot take Winograd weights");
+  }
 
   if (balanced) {
     if (groups != 1) throw InvalidModel("weights in groups cannot be balanced");

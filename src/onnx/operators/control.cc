@@ -63,8 +63,9 @@ Ints appended_sequences(const GraphDef& body, const Items& carried) {
   const std::vector<std::string_view> reads = names_read(body);
   Ints positions;
   for (size_t i = 0; i < carried.size(); ++i) {
-    if (!carried[i].is_sequence || i + 2 >= body.inputs.size() || i + 1 >= body.outputs.size())
+    if (!carried[i].is_sequence || i + 2 >= body.inputs.size() || i + 1 >= body.outputs.size()) {
       continue;
+    }
     const std::string& before = body.inputs[i + 2].name;
     const std::string& after = body.outputs[i + 1].name;
     const auto appends = [&](const NodeDef& node) {

@@ -98,8 +98,9 @@ ValueId matrix_product(OnnxNode& node, int64_t left, int64_t left_zero, int64_t 
   const Shape w_batch = right_rank <= 2 ? Shape{} : batch;
   x = {stacked(b, x.values, batch), stacked(b, x.zero, batch)};
   w = {stacked(b, w.values, w_batch), stacked(b, w.zero, w_batch)};
-  if (w_batch.empty() && b.rank(x.zero) == 0)
+  if (w_batch.empty() && b.rank(x.zero) == 0) {
     x.values = b.with_rank(merge_axes(b, x.values, 0, 2), 3);
+  }
   return b.reshape(multiply(b, x, w),
                    joined({batch, left_rank == 1 ? Shape{} : Shape{x_shape[rank - 2]},
                            right_rank == 1 ? Shape{} : Shape{w_shape.back()}}));

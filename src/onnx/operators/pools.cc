@@ -40,8 +40,9 @@ Values max_pool(OnnxNode& node) {
   const DType dtype = b.dtype(x);
   if (size_of(dtype) == 1) x = b.cast(x, DType::F32);
   Values results{b.cast(pool(node, Pool::Kind::Max, x), dtype)};
-  if (node.has_output(1))
+  if (node.has_output(1)) {
     results.push_back(flat_indices(node, {b, pool(node, Pool::Kind::ArgMax, x)}));
+  }
   return results;
 }
 
@@ -174,8 +175,9 @@ Values max_unpool(OnnxNode& node) {
     Builder& inner = scope.builder();
     const auto seen = [&](ValueId v) { return scope.region().capture(v, node.scope().region()); };
     ValueId y = unpooled(inner, seen(x), seen(indices), side ? implied : wanted);
-    for (size_t axis = 0; axis < wanted.size(); ++axis)
+    for (size_t axis = 0; axis < wanted.size(); ++axis) {
       y = zero_extended(inner, y, axis, wanted[axis]);
+    }
     return {tensor_item(inner, y)};
   };
   return choose(node.scope(), is_implied, branch, nullptr)[0].values;

@@ -104,8 +104,9 @@ Values matmul_n_bits(OnnxNode& node) {
   const int64_t bits = node.integer("bits", 4);
   const Dim block = node.integer("block_size");
   const Dim blocks = ceil_div(depth, block);
-  if (bits != 2 && bits != 4 && bits != 8)
+  if (bits != 2 && bits != 4 && bits != 8) {
     throw Unsupported("bits must be 2, 4 or 8, not {}", bits);
+  }
   if (node.has_input(4)) throw Unsupported("g_idx is not supported");
   Values inputs{node.input(1), node.input(2)};
   if (node.has_input(3)) inputs.push_back(node.input(3));
