@@ -8,6 +8,7 @@
 #include "cpu/backend.h"
 
 #include "cpu/encode.h"
+#include "cpu/simd/rows.h"
 
 namespace ingot::rules {
 namespace {
@@ -54,7 +55,7 @@ std::vector<Choice> choices_for(const Site& s, const Tensor& weights) {
   const Conv* conv = s.op<Conv>();
   // Whole numbers, as in a count or a stencil, give exact results only if multiplied as they are.
   const auto is_whole = [](float w) { return w == std::trunc(w); };
-  if ((conv != nullptr && conv->groups != 1) ||
+  if ((conv != nullptr && conv->groups != 1) || weights.dims().back() <= cpu::kMostNarrowColumns ||
       std::ranges::all_of(weights.values<float>(), is_whole)) {
     return {Choice()};
   }

@@ -86,8 +86,14 @@ class AttentionKernel {
 
  private:
   void attend_one(const Head& head, int64_t query, float* scores) const {
-    rows_.dot({keys_, key_size_, head.k.row<float>(0), head.k.row_stride, scores, 1},
-              head.q.row<float>(query));
+    rows_.narrow_product({.rows = keys_,
+                          .columns = 1,
+                          .depth = key_size_,
+                          .a = head.k.row<float>(0),
+                          .a_row_stride = head.k.row_stride,
+                          .b = head.q.row<float>(query),
+                          .c = scores,
+                          .c_row_stride = 1});
     for (int64_t key = 0; key < keys_; ++key) scores[key] *= op_.scale;
     if (head.mask.data != nullptr) {
       const float* mask = head.mask.row<float>(query);

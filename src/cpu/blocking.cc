@@ -80,8 +80,13 @@ Grid::Piece Grid::operator[](int64_t task) const {
   return {task, rows, {units.begin * unit_, std::min(units.end * unit_, columns_)}};
 }
 
-Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& depth) {
-  if (storage == Storage::Panels) return 0;
+Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& columns,
+                              const Dim& depth) {
+  if (storage == Storage::Panels) {
+    return columns.value() > kMostNarrowColumns
+               ? 0
+               : ceil_div(depth * columns, kPanelWidth) * kPanelWidth * sizeof(float);
+  }
   if (storage == Storage::Plain) {
     return kPlainDepthBlock * (kColumnBlock + (2 * kPanelWidth)) * sizeof(float);
   }
@@ -96,9 +101,26 @@ void Multiplier::prepare(int64_t batches, int64_t rows, int64_t columns, int64_t
   constexpr int64_t kLeastBalancedColumns = 384;  // as each task balances its rows anew
   block_rows_ =
       std::min(columns * depth * groups <= kResidentWeights ? 48 : cached_rows(depth), most_rows);
+  is_narrow_ = storage_ == Storage::Panels && columns <= kMostNarrowColumns;
   const double cost = (depth + (epilogue_.cycles() * kMacsPerCycle)) * groups;
   grid_ = Grid(batches, rows, columns, cost, threads, block_rows_,
                storage_ == Storage::Balanced ? kLeastBalancedColumns : kColumnBlock);
+}
+
+void Multiplier::run_narrow(Product left, const float* panel, Range rows, Range columns,
+                            const Call& call, const Task& task) const {
+  const TensorRef& result = call.out[0];
+  left.rows = rows.size();
+  left.columns = columns.size();
+  left.b = epilogue_.own_scratch<float>(task);
+  left.b_panel_stride = left.segments * left.depth;
+  left.c = result.as<float>() + (rows.begin * result.stride(0)) + columns.begin;
+  left.c_row_stride = result.stride(0);
+  left.finish = epilogue_.finish(call).from(rows.begin, columns.begin);
+  const Block turned = block_at(panel, 1, kPanelWidth);
+  copy_(&turned, block_at(left.b, left.b_panel_stride), left.columns, left.b_panel_stride);
+  multiply_narrow_(left);
+  epilogue_.complete(call, rows, columns, task);
 }
 
 void Multiplier::run_balanced(const Product& left, const float* weights, Range rows, Range columns,
@@ -158,6 +180,9 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
                      const Call& call, const Task& task) const {
   if (storage_ == Storage::Balanced) {
     return run_balanced(left, weights.data, rows, columns, call, task);
+  }
+  if (is_narrow_ && left.depth >= kPanelWidth) {
+    return run_narrow(left, weights.data, rows, {shift, shift + columns.end}, call, task);
   }
   const bool is_packed = storage_ == Storage::Panels;
   const TensorRef& result = call.out[0];

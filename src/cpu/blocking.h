@@ -5,6 +5,7 @@
 
 #include "cpu/balance.h"
 #include "cpu/epilogue.h"
+#include "cpu/simd/rows.h"
 
 namespace ingot::cpu {
 
@@ -78,7 +79,7 @@ class Multiplier {
   const Epilogue& epilogue() const { return epilogue_; }
   Storage storage() const { return storage_; }
   // What `run` needs at the start of the kernel's own scratch.
-  static Dim scratch_bytes(Storage storage, const Dim& rows, const Dim& depth);
+  static Dim scratch_bytes(Storage storage, const Dim& rows, const Dim& columns, const Dim& depth);
 
   // For `groups` products that share their rows' tasks. `most_rows` caps `block_rows`.
   void prepare(int64_t batches, int64_t rows, int64_t columns, int64_t depth, int64_t groups,
@@ -93,6 +94,8 @@ class Multiplier {
            const Call& call, const Task& task) const;
 
  private:
+  void run_narrow(Product left, const float* panel, Range rows, Range columns, const Call& call,
+                  const Task& task) const;
   void run_balanced(const Product& left, const float* weights, Range rows, Range columns,
                     const Call& call, const Task& task) const;
 
@@ -100,9 +103,11 @@ class Multiplier {
   Epilogue epilogue_;
   ProductFunction multiply_ = product_function();
   BlockFunction copy_ = copy_function(sizeof(float));
+  ProductFunction multiply_narrow_ = row_functions().narrow_product;
   BalanceFunctions balance_ = balance_functions();
   Grid grid_;
   int64_t block_rows_ = 0;
+  bool is_narrow_ = false;  // a vector along the columns would be mostly empty
 };
 
 }  // namespace ingot::cpu

@@ -39,7 +39,8 @@ class ConvKernel {
     multiplier_.prepare(1, call.out[0].dim(0), filters_, depth, groups_, call.threads,
                         segments_.most_rows);
     table_offset_ =
-        Multiplier::scratch_bytes(multiplier_.storage(), segments_.most_rows, depth).value();
+        Multiplier::scratch_bytes(multiplier_.storage(), segments_.most_rows, filters_, depth)
+            .value();
     return multiplier_.grid().tasks();
   }
 
@@ -210,7 +211,8 @@ void lower(const Conv& op, Lowering& l) {
   Launch launch{.name = op.balanced ? "Conv balanced" : "Conv",
                 .in = {x, w},
                 .values = op.window.pads_before,
-                .scratch = Multiplier::scratch_bytes(storage_of(op), segments.most_rows, depth) +
+                .scratch = Multiplier::scratch_bytes(storage_of(op), segments.most_rows,
+                                                     floor_div(filters, op.groups), depth) +
                            (segments.count * segments.most_rows * 8) +
                            (((x.dim(-1) * segments.taps) + copies) * 4),
                 .flops = 2 * element_count(l.output_type(0).shape) * depth,

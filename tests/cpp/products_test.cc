@@ -179,6 +179,14 @@ TEST(Conv, Pointwise) {
   });
 }
 
+TEST(Conv, FewFilters) {
+  for_each_seed(20, [](Generator& g) {
+    const Sliding s = Sliding::any(g, g.integer(1, 2));
+    const Ints sizes{g.integer(1, 2), 5 + g.size(60), g.integer(1, 4)};
+    expect_convolution(g, s, sizes[0], sizes[1], sizes[2]);
+  });
+}
+
 TEST(Conv, Grouped) {
   for_each_seed(25, [](Generator& g) {
     const Sliding s = Sliding::any(g, g.integer(1, 3));

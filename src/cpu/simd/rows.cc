@@ -1,5 +1,6 @@
 #include "cpu/simd/rows.h"
 
+#include <array>
 #include <cmath>
 
 #undef HWY_TARGET_INCLUDE
@@ -92,16 +93,46 @@ void normalize(const Rows& given, float epsilon, bool centred, const Finish& giv
   }
 }
 
-void dot(const Rows& rows, const float* vector) {
-  for (int64_t r = 0; r < rows.count; ++r) {
-    const float* x = rows.x + (r * rows.x_stride);
-    rows.y[r] = sum_of(rows.size, [&](int64_t i, int64_t count) HWY_ATTR {
-      return load(x + i, count) * load(vector + i, count);
+template <int kColumns>
+void multiply_narrow(const Product& p) {
+  constexpr int kRows = HWY_REGISTERS >= 32 || kColumns <= 2 ? 4 : 2;
+  for (int64_t row = 0; row < p.rows; row += kRows) {
+    Vector sums[kRows][kColumns] = {};
+    for (int64_t segment = 0; segment < p.segments; ++segment) {
+      const float* a[kRows];
+      unrolled<kRows>([&](int r) {
+        const int64_t i = HWY_MIN(row + r, p.rows - 1);
+        a[r] = p.a_table != nullptr ? p.a_table[(segment * p.rows) + i] + p.a_skip
+                                    : p.a + (i * p.a_row_stride);
+      });
+      const float* b = p.b + (segment * p.depth);
+      for_each_vector(p.depth, [&](int64_t k, int64_t lanes) HWY_ATTR {
+        unrolled<kColumns>([&](int n) HWY_ATTR {
+          const Vector w = load(b + (n * p.b_panel_stride) + k, lanes);
+          unrolled<kRows>([&](int r) HWY_ATTR {
+            sums[r][n] = hn::MulAdd(load(a[r] + k, lanes), w, sums[r][n]);
+          });
+        });
+      });
+    }
+    Vector tile[kRows][1] = {};
+    unrolled<kRows>([&](int r) HWY_ATTR {
+      unrolled<kColumns>([&](int n) HWY_ATTR {
+        tile[r][0] = hn::IfThenElse(hn::FirstN(Floats(), n), tile[r][0],
+                                    hn::SumOfLanes(Floats(), sums[r][n]));
+      });
     });
+    finish_tile(tile, p.finish, row, 0, p.c, p.c_row_stride, p.rows - row, kColumns);
   }
 }
 
-RowFunctions pick_rows() { return {softmax, normalize, dot}; }
+void narrow_product(const Product& p) {
+  static constexpr std::array<ProductFunction, kMostNarrowColumns> kByColumns{
+      multiply_narrow<1>, multiply_narrow<2>, multiply_narrow<3>, multiply_narrow<4>};
+  kByColumns[p.columns - 1](p);
+}
+
+RowFunctions pick_rows() { return {softmax, normalize, narrow_product}; }
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

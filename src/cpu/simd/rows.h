@@ -16,11 +16,14 @@ struct Rows {
   int64_t y_stride = 0;
 };
 
+inline constexpr int64_t kMostNarrowColumns = 4;
+
 struct RowFunctions {
   void (*softmax)(const Rows& rows, bool log);
   void (*normalize)(const Rows& rows, float epsilon, bool centred, const Finish& finish);
-  // y[r] = x[r] . vector, for a y_stride of 1.
-  void (*dot)(const Rows& rows, const float* vector);
+  // For up to kMostNarrowColumns, with vectors along k. Each column of b is dense, and starts
+  // b_panel_stride after the one before. It does not accumulate.
+  ProductFunction narrow_product;
 };
 
 RowFunctions row_functions();
