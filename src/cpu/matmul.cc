@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cpu/blocking.h"
+#include "cpu/items.h"
 #include "cpu/lower.h"
 #include "cpu/products.h"
 
@@ -9,12 +10,7 @@ namespace {
 
 // Of a matrix among the leading axes of a tensor.
 int64_t batch_offset(const TensorRef& tensor, int64_t batch) {
-  int64_t offset = 0;
-  for (int64_t axis = tensor.rank() - 3; axis >= 0; --axis) {
-    offset += batch % tensor.dims[axis] * tensor.strides[axis];
-    batch /= tensor.dims[axis];
-  }
-  return offset;
+  return offset_of(batch, tensor, 0, tensor.rank() - 2);
 }
 
 class ProductKernel {
@@ -119,8 +115,7 @@ void lower(const MatMul& op, Lowering& l) {
     b = with_batch(is_float ? b : l.dense_rows(b), result);
   }
   if (is_packed || b.rank() == 2) {
-    const std::optional<Operand> rows = a.as_rows();
-    a = rows ? *rows : *l.dense(a).as_rows();
+    a = l.reshaped(a, {size_between(a.shape, 0, a.rank() - 1), a.dim(-1)});
   }
   if (is_float) {
     lower_product("MatMul", a, b, storage_of(op), op.epilogue, l);

@@ -5,6 +5,7 @@
 
 #include "core/checked.h"
 #include "cpu/blocking.h"
+#include "cpu/items.h"
 #include "cpu/lower.h"
 #include "cpu/simd/rows.h"
 
@@ -12,8 +13,8 @@ namespace ingot::cpu {
 namespace {
 
 Operand input_rows(Lowering& l) {
-  const std::optional<Operand> rows = l.input(0).as_rows();
-  return rows ? *rows : *l.dense_input(0).as_rows();
+  const Operand x = l.dense_rows(l.input(0));
+  return l.reshaped(x, {size_between(x.shape, 0, x.rank() - 1), x.dim(-1)});
 }
 
 Rows rows_of(const Call& call, Range range) {
