@@ -88,6 +88,14 @@ std::string instruction_set() { return std::string(present().name); }
 
 int multiply_adds_per_cycle() { return present().multiply_adds; }
 
+bool has_vnni() {
+#if HWY_ARCH_X86
+  return present().target == HWY_AVX3 && __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
 Pairing pairing() { return present().pairing; }
 
 void use_instruction_set(std::string_view name) {

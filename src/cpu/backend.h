@@ -23,6 +23,9 @@ void use_instruction_set(std::string_view name);
 enum class Pairing : uint8_t { None, FromMemory, FromRegisters };
 Pairing pairing();
 
+// Whether the instruction set has VNNI's integer dot products (see cpu/simd/dot-inl.h).
+bool has_vnni();
+
 // The float32 multiply-adds in a cycle of the cores that usually have the instruction set.
 int multiply_adds_per_cycle();
 

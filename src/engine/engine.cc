@@ -31,6 +31,7 @@ void return_free_memory() {
 Module compile_module(const OnnxSource& source, const CompileOptions& options) {
   Module module = import_onnx(source, options.import);
   module.states = options.states;
+  module.precision = options.precision;
   if (options.optimize) optimize(module);
   module.budget.bytes = options.max_workspace;
   if (options.optimize || options.max_workspace >= 0) {

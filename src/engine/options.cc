@@ -67,7 +67,10 @@ void apply(CompileOptions& options, std::string_view key, std::string_view value
     std::vector<DimOption>& shape = import.shapes[name] = {};
     for (const std::string_view dim : split_at_commas(dims)) shape.push_back(parse_dim_option(dim));
   } else if (key == "precision") {
-    require_choice(value, "f32", "fast");
+    if (value != "f32" && value != "fast") {
+      throw InvalidArgument("expected f32 or fast, got {:?}", value);
+    }
+    options.precision = value == "fast" ? Precision::Fast : Precision::F32;
   } else if (key == "device") {
     require_choice(value, "cpu", "cuda");
   } else if (key == "opt") {
@@ -102,6 +105,7 @@ std::string fingerprint(const CompileOptions& options) {
   std::string text = fmt::format("{} {} {} {} {} {} {}", options.optimize, options.max_workspace,
                                  import.share_dim_names, import.overridable, import.unbound,
                                  import.ranks, import.examples);
+  if (options.precision == Precision::Fast) text += " fast";
   const auto spell = []<class T>(const T& dim) {
     if constexpr (std::is_same_v<T, Interval>) {
       return fmt::format(" {}..{}", dim.lo, dim.hi);

@@ -13,6 +13,7 @@ namespace ingot {
 struct CompileOptions {
   ImportOptions import;
   bool optimize = true;
+  Precision precision = Precision::F32;
   std::vector<StateLink> states;
   int64_t max_workspace = -1;  // in bytes; negative for no limit
 

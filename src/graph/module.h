@@ -90,6 +90,10 @@ struct Budget {
   auto fields() { return std::tie(bytes, batch); }
 };
 
+// Whether matrix products may trade some accuracy for speed.
+enum class Precision : uint8_t { F32, Fast };
+constexpr Precision last_value(Precision /*tag*/) { return Precision::Fast; }
+
 // A whole model: what the importer makes, the compiler improves and a .ingot file stores.
 struct Module {
   Graph graph;
@@ -105,11 +109,12 @@ struct Module {
   Metadata metadata;
   std::vector<StateLink> states;
   Budget budget;
+  Precision precision = Precision::F32;
 
   // Everything but the graph and the symbols.
   auto fields() {
     return std::tie(inputs, outputs, frozen_inputs, shares_dim_names, rank_conditions, metadata,
-                    states, budget);
+                    states, budget, precision);
   }
 };
 

@@ -115,7 +115,7 @@ def test_binds_weights_and_sets_states_from_files():
         ("info x.npy", "ONNX"),
         ("compile m.onnx -o m.onnx", "would replace the model"),
         ("compile m.onnx -o no/m.ingot", "cannot write no/m.ingot"),
-        ("compile m.onnx -o m.ingot --precision fast", "fast is not in this release"),
+        ("compile m.onnx -o m.ingot --precision f16", "expected f32 or fast"),
         ("compile m.onnx -o m.ingot --device cuda", "cuda is not in this release"),
         ("compile m.onnx -o m.ingot --dim batch", "expected NAME=LOW..HIGH"),
         ("compile m.onnx -o m.ingot --dim batch=8..2", "empty"),

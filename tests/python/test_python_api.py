@@ -110,7 +110,6 @@ def test_lists_are_not_rounded_or_wrapped(value):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"precision": "fast"}, ingot.Unsupported, "fast is not in this release"),
         ({"device": "cuda"}, ingot.Unsupported, "cuda is not in this release"),
         ({"precision": "f64"}, ingot.InvalidArgument, "expected f32"),
         ({"dims": {"bach": 1}}, ingot.InvalidArgument, "bach"),

@@ -1,0 +1,50 @@
+// Integer dot products, exact on every target. Operands and sums travel as 32-bit words.
+//
+// With VNNI each is one instruction. Nothing else gains from VNNI, so it is no dispatch target of
+// its own: a kernel is built both ways for AVX-512, and `has_vnni` chooses.
+#if defined(INGOT_CPU_SIMD_DOT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef INGOT_CPU_SIMD_DOT_INL_H
+#undef INGOT_CPU_SIMD_DOT_INL_H
+#else
+#define INGOT_CPU_SIMD_DOT_INL_H
+#endif
+
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+
+using Words = hn::RebindToSigned<Floats>;
+using WordVector = hn::Vec<Words>;
+
+inline constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3;
+
+template <class T>
+HWY_INLINE auto as_lanes(WordVector words) {
+  return hn::BitCast(hn::Repartition<T, Words>(), words);
+}
+
+// Each word of `a` holds four unsigned bytes, and each of `b` four signed ones. Sums wrap.
+template <bool kVnni>
+HWY_INLINE WordVector add_byte_products(WordVector sum, WordVector a, WordVector b) {
+  if constexpr (kVnni && kMayHaveVnni) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+  return hn::SumOfMulQuadAccumulate(Words(), as_lanes<uint8_t>(a), as_lanes<int8_t>(b), sum);
+}
+
+// Each word holds two signed 16-bit numbers. Sums wrap.
+template <bool kVnni>
+HWY_INLINE WordVector add_short_products(WordVector sum, WordVector a, WordVector b) {
+  if constexpr (kVnni && kMayHaveVnni) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+  return hn::Add(sum, hn::WidenMulPairwiseAdd(Words(), as_lanes<int16_t>(a), as_lanes<int16_t>(b)));
+}
+
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
