@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     overridable: Iterable[str] | None
     values: Mapping[str, Any] | None
     unbound: Iterable[str] | None
+    keep: Iterable[str] | None
     states: Mapping[str, str] | None
     max_workspace: int | str | None
 
@@ -62,7 +63,7 @@ def _apply(native: _native.Options, key: str, value: Any) -> None:
         case "states":
             for input_name, output_name in value.items():
                 native.add_state(input_name, output_name)
-        case "overridable" | "unbound":
+        case "overridable" | "unbound" | "keep":
             for name in [value] if isinstance(value, str) else value:
                 native.set(key, name)
         case "independent_dims":

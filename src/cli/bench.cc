@@ -70,23 +70,23 @@ void print_profile(const std::vector<StepProfile>& steps) {
   std::map<std::string, StepProfile> by_kernel;  // whose `tasks` count steps
   for (const StepProfile& step : steps) {
     total += step.seconds;
-    StepProfile& sum = by_kernel[step.kernel];
-    sum.kernel = step.kernel;
+    StepProfile& sum = by_kernel[step.step->launch.name];
+    sum.step = step.step;
     sum.seconds += step.seconds;
     sum.flops += step.flops;
     sum.bytes += step.bytes;
-    ++sum.tasks;
+    sum.tasks.emplace_back();
   }
   const auto cells = [&](const StepProfile& step) -> std::vector<std::string> {
     return {fmt::format("{:.1f}", step.seconds * 1e6),
             fmt::format("{:.1f}%", 100 * step.seconds / total), rate_of(step),
-            std::to_string(step.tasks), step.kernel};
+            std::to_string(step.tasks.size()), step.step->launch.name};
   };
 
   Rows rows{{"us", "share", "rate", "tasks", "kernel", "dims", "source"}};
   for (const StepProfile& step : steps) {
     rows.push_back(cells(step));
-    rows.back().insert(rows.back().end(), {to_string(step.dims), step.source});
+    rows.back().insert(rows.back().end(), {to_string(step.dims), step.step->source});
   }
   print_table(rows, ">>>><<<");
 

@@ -21,6 +21,7 @@ constexpr auto kCompileOptions = std::to_array<CompileOption>({
     {"opt", "all|none", "Whether to rewrite and fuse the graph"},
     {"overridable", "INPUT", "An input with an initializer that runs may feed"},
     {"unbound", "WEIGHT", "A weight, or a glob of them, to leave out for the caller to bind"},
+    {"keep", "TENSOR", "A tensor inside the model, or a glob of them, to make an output"},
     {"state", "INPUT=OUTPUT", "An output that feeds an input on the next run"},
     {"max-workspace", "BYTES", "A limit such as 64MiB, met by running the batch in slices"},
 });

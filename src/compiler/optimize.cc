@@ -6,7 +6,7 @@
 namespace ingot {
 namespace {
 
-void optimize_graph(Graph& graph);
+void optimize_graph(Graph& graph, const PassObserver& observe = {});
 
 GraphPtr optimized(const GraphPtr& graph) {
   auto copy = std::make_shared<Graph>(*graph);
@@ -14,7 +14,7 @@ GraphPtr optimized(const GraphPtr& graph) {
   return copy;
 }
 
-void optimize_graph(Graph& graph) {
+void optimize_graph(Graph& graph, const PassObserver& observe) {
   using namespace rules;
   graph = pruned(graph);
   for (Node& node : graph.nodes) {
@@ -35,12 +35,17 @@ void optimize_graph(Graph& graph) {
   repeat({merge_views, sink_expand, drop_neutral, expand_power, sink_transpose,
           sink_transpose_past_reshape, fold_into_weights, fold_pad, find_activation, find_normalize,
           find_attention});
+  if (observe) observe("simplify", graph);
   repeat({merge_views, fuse_epilogue, fuse_maps});
+  if (observe) observe("fuse", graph);
   rewrite(graph, std::vector{nest_concats(), pack_weights()});
+  if (observe) observe("encode", graph);
 }
 
 }  // namespace
 
-void optimize(Module& module) { optimize_graph(module.graph); }
+void optimize(Module& module, const PassObserver& observe) {
+  optimize_graph(module.graph, observe);
+}
 
 }  // namespace ingot

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "compiler/origins.h"
 #include "graph/ops/map.h"
 #include "graph/ops/sources.h"
 #include "runtime/evaluate.h"
@@ -89,6 +90,7 @@ class Driver {
         continue;
       }
       dead_[index] = true;
+      origins_.take_from(node);
       node.op = Constant();  // frees weights as soon as their new form is there
       for (const ValueId input : std::exchange(node.inputs, {})) {
         const size_t value = index_of(resolve(input));
@@ -136,9 +138,10 @@ class Driver {
       const Replacement replacement = with_context(node.source, [&] { return rule(site_); });
       const bool applies = replacement && graph_.type(*replacement) == graph_.type(node.outputs[0]);
       admit_new_nodes();
+      origins_.clear();
       if (applies) replace(index, {*replacement});
       for (size_t built = graph_.nodes.size(); built-- > first_new;) remove_if_unread(built);
-      if (applies) return;
+      if (applies) return origins_.hand_to(graph_, first_new);
     }
   }
 
@@ -150,6 +153,7 @@ class Driver {
   std::vector<uint32_t> pending_;
   std::unordered_multimap<size_t, uint32_t> seen_;
   Site site_;
+  Origins origins_;
   bool changed_ = false;
 };
 

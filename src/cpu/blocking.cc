@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/checked.h"
+#include "cpu/backend.h"
 
 namespace ingot::cpu {
 namespace {
@@ -78,6 +79,11 @@ Grid::Piece Grid::operator[](int64_t task) const {
                              column_cuts, column_cut);
   const Range rows = nested(rows_, row_lanes_, next_digit(row_lanes_), row_cuts, row_cut);
   return {task, rows, {units.begin * unit_, std::min(units.end * unit_, columns_)}};
+}
+
+Arithmetic arithmetic_of(Storage storage) {
+  if (storage == Storage::Balanced && pairing() != Pairing::None) return {"f32 in pairs", 1.5};
+  return {};
 }
 
 Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& columns,

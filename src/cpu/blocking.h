@@ -63,6 +63,8 @@ Storage storage_of(const T& op) {
   return op.encoding == Encoding::Plain ? Storage::Plain : Storage::Panels;
 }
 
+Arithmetic arithmetic_of(Storage storage);
+
 // The right operand of a product. Balanced weights need no strides.
 struct Weights {
   const float* data = nullptr;

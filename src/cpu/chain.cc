@@ -64,6 +64,15 @@ struct Link {
   double rows() const { return std::max<double>(out.count.typical(), 1); }
 };
 
+// That of two launches taken as one.
+Arithmetic combined(const Launch& a, const Launch& b) {
+  const auto first = static_cast<double>(a.flops.typical());
+  const auto second = static_cast<double>(b.flops.typical());
+  if (second == 0) return a.arithmetic;
+  return {(first >= second ? a : b).arithmetic.name,
+          (first + second) / ((first / a.arithmetic.speed) + (second / b.arithmetic.speed))};
+}
+
 // The steps from the first that touches a buffer to the last, counted through all stages.
 std::vector<Range> spans_of_use(const Schedule& schedule) {
   std::vector<Range> spans(schedule.buffers.size(), {kUnbounded, 0});
@@ -261,7 +270,10 @@ class Candidate {
       whole.in.insert(whole.in.end(), launch.in.begin(), launch.in.end());
       whole.out.insert(whole.out.begin(), launch.out[0]);
       whole.values.insert(whole.values.end(), launch.values.begin(), launch.values.end());
+      whole.arithmetic = combined(whole, launch);
       whole.flops = whole.flops + launch.flops;
+      if (link != links_[0]) step.absorbed.push_back(link->step->source);
+      std::ranges::copy(link->step->absorbed, std::back_inserter(step.absorbed));
       sizes.member_scratch = max(sizes.member_scratch, launch.scratch);
     }
     whole.values.insert(whole.values.end(),

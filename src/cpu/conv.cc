@@ -216,6 +216,7 @@ void lower(const Conv& op, Lowering& l) {
                            (segments.count * segments.most_rows * 8) +
                            (((x.dim(-1) * segments.taps) + copies) * 4),
                 .flops = 2 * element_count(l.output_type(0).shape) * depth,
+                .arithmetic = arithmetic_of(storage_of(op)),
                 .rowwise = rows_under(op.window, x, true)};
   launch.values.insert(launch.values.end(), op.window.output.begin(), op.window.output.end());
   const Epilogue epilogue(op.epilogue, 2, l, launch);

@@ -68,8 +68,10 @@ void lower(const Gather& op, Lowering& l) {
   x = is_reread && inner != 1 ? l.dense_rows(l.reshaped(x, merged))
                               : x.reshaped(merged).value_or(x);
   const auto kernel = visit_width(x.dtype, []<class T>() { return &gather<T>; });
+  const Dim traffic = 2 * size_of(x.dtype) * items * inner;
   emit_items(
-      l, {"Gather", {x, indices}, {l.output(0)}}, items, 2 + floor_div(inner, 4),
+      l, {.name = "Gather", .in = {x, indices}, .out = {l.output(0)}, .traffic = traffic}, items,
+      2 + floor_div(inner, 4),
       [kernel, op](const Call& call, Range range, std::byte*) { kernel(call, op.axis, range); });
 }
 

@@ -40,7 +40,8 @@ void lower(const IntegerMatMul& /*op*/, Lowering& l) {
              {.name = "IntegerMatMul",
               .in = {a, l.dense_input(1)},
               .out = {c},
-              .flops = 2 * element_count(a.shape) * c.dim(2)},
+              .flops = 2 * element_count(a.shape) * c.dim(2),
+              .arithmetic = {"int8", 4}},
              c.dim(0) * ceil_div(c.dim(1), kRows) * ceil_div(c.dim(2), kColumns),
              (min(c.dim(1), kRows) + 4) * ceil_div(a.dim(2), 2),
              [multiply = integer_multiplier()](const Call& call, Range items, std::byte*) {

@@ -96,7 +96,8 @@ void lower_product(const char* name, const Operand& a, const Operand& b, Storage
       .name = fmt::format("{}{}", name, storage == Storage::Balanced ? " balanced" : ""),
       .in = {a, b},
       .scratch = Multiplier::scratch_bytes(storage, a.dim(-2), l.output_type(0).dim(-1), a.dim(-1)),
-      .flops = 2 * element_count(l.output_type(0).shape) * a.dim(-1)};
+      .flops = 2 * element_count(l.output_type(0).shape) * a.dim(-1),
+      .arithmetic = arithmetic_of(storage)};
   if (a.rank() == 2) launch.rowwise = {.has_weights = true};
   const Epilogue fused(epilogue, 2, l, launch);
   fused.emit(ProductKernel(storage, fused), std::move(launch), l);

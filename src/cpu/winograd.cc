@@ -179,7 +179,8 @@ void lower_winograd(const Conv& op, Lowering& l) {
                   tile_stride(std::min(kColumns, round_up(op.columns, kPanelWidth)), planes) +
                   (2 * planes)) *
                  min(tiles, kBlockTiles) * sizeof(float),
-      .flops = 2 * tiles * planes * x.dim(3) * op.columns};
+      .flops = 2 * tiles * planes * x.dim(3) * op.columns,
+      .arithmetic = arithmetic_of(storage_of(op))};
   const Epilogue epilogue(op.epilogue, 2, l, launch);
   epilogue.emit(WinogradKernel(op, epilogue), std::move(launch), l);
 }

@@ -32,7 +32,8 @@ Module compile_module(const OnnxSource& source, const CompileOptions& options) {
   Module module = import_onnx(source, options.import);
   module.states = options.states;
   module.precision = options.precision;
-  if (options.optimize) optimize(module);
+  if (options.observe) options.observe("import", module.graph);
+  if (options.optimize) optimize(module, options.observe);
   module.budget.bytes = options.max_workspace;
   if (options.optimize || options.max_workspace >= 0) {
     module.budget.batch = independent_batch(module);
@@ -60,7 +61,7 @@ class EngineCompiler final : public Compiler {
     return stored;
   }
 
-  Module ports() const { return import_onnx_ports(file_->onnx()); }
+  Module ports() const { return import_onnx_ports(file_->onnx(), options_.import); }
 
   bool has_source() const override { return file_.has_value(); }
 
@@ -110,6 +111,7 @@ class EngineCompiler final : public Compiler {
     for (const Node& node : module.graph.nodes) {
       builder.set_source(node.source);
       const Values outputs = builder.add_node(node.op, rename(node.inputs));
+      if (!node.absorbed.empty()) result.graph.nodes.back().absorbed = node.absorbed;
       for (size_t i = 0; i < outputs.size(); ++i) renamed[index_of(node.outputs[i])] = outputs[i];
     }
     result.graph.outputs = rename(module.graph.outputs);

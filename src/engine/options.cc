@@ -84,6 +84,8 @@ void apply(CompileOptions& options, std::string_view key, std::string_view value
     import.overridable.emplace(value);
   } else if (key == "unbound") {
     import.unbound.emplace(value);
+  } else if (key == "keep") {
+    import.keep.emplace(value);
   } else if (key == "state") {
     const auto [input, output] = split_assignment(value, "INPUT=OUTPUT");
     options.states.push_back({input, std::string(output)});
@@ -124,6 +126,7 @@ std::string fingerprint(const CompileOptions& options) {
     text += fmt::format(" value {:?} {} ", name, value.type());
     text.append(reinterpret_cast<const char*>(value.data()), value.nbytes());
   }
+  for (const std::string& name : import.keep) text += fmt::format(" keep {:?}", name);
   for (const StateLink& link : options.states) {
     text += fmt::format(" state {:?} {:?}", link.input, link.output);
   }

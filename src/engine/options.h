@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/optimize.h"
 #include "onnx/import.h"
 
 namespace ingot {
@@ -16,6 +17,7 @@ struct CompileOptions {
   Precision precision = Precision::F32;
   std::vector<StateLink> states;
   int64_t max_workspace = -1;  // in bytes; negative for no limit
+  PassObserver observe;        // not called for what the cache holds
 
   // Applies an option as the command line spells it, such as ("dim", "batch=1..32").
   void set(std::string_view key, std::string_view value);

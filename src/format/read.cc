@@ -164,6 +164,8 @@ class Reader {
         builder.add_node(make_op(node->primitive()->string_view(), read(*node->fields())),
                          values(*node->inputs()));
       });
+      if (node->absorbed() == nullptr) continue;
+      for (const auto* name : *node->absorbed()) graph.nodes.back().absorbed.push_back(name->str());
     }
     graph.outputs = values(*stored.outputs());
     return graph;

@@ -155,7 +155,8 @@ class Writer {
       const auto stored_fields = out_.CreateVectorOfStructs(fields);
       const auto inputs = out_.CreateVector(numbered(node.inputs));
       const auto source = out_.CreateSharedString(node.source);
-      nodes.push_back(stored::CreateNode(out_, name, stored_fields, inputs, source));
+      const auto absorbed = node.absorbed.empty() ? 0 : out_.CreateVectorOfStrings(node.absorbed);
+      nodes.push_back(stored::CreateNode(out_, name, stored_fields, inputs, source, absorbed));
       for (const ValueId output : node.outputs) numbers[index_of(output)] = count++;
     }
     const std::vector<stored::Field> input_types = flatten(to_attribute(types));

@@ -21,6 +21,7 @@ struct Node {
   Values outputs;
   std::vector<Condition> conditions;
   std::string source;  // for messages and profiles, such as: node "head/proj" (MatMul)
+  std::vector<std::string> absorbed;  // the sources of other nodes whose work this one took over
 };
 
 struct Value {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "onnx/keep.h"
 #include "onnx/proto.h"
 #include "onnx/registry.h"
 #include "onnx/sequence.h"
@@ -299,13 +300,20 @@ Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   }
   session.example_sizes = example_sizes(module, region.builder().graph(), options);
   session.has_examples = !options.examples.empty();
-  const Items results = import_graph(model.graph, scope);
+  const size_t first_kept = model.graph.outputs.size();
+  std::ranges::move(tensors_to_keep(model.graph, options.keep),
+                    std::back_inserter(model.graph.outputs));
+  Items results = import_graph(model.graph, scope);
   module.rank_conditions = session.rank_conditions;
 
   Values outputs;
   for (size_t i = 0; i < results.size(); ++i) {
     const ValueDef& output = model.graph.outputs[i];
     region.builder().set_source(fmt::format("output {:?}", output.name));
+    if (i >= first_kept && results[i].form != Item::Form::Tensor) {
+      // One port, as was promised before its kind was known.
+      results[i] = tensor_item(region.builder(), packed(region.builder(), results[i]).values[0]);
+    }
     std::ranges::copy(export_output(output, results[i], region, module.outputs),
                       std::back_inserter(outputs));
   }
@@ -313,7 +321,7 @@ Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   return module;
 }
 
-Module import_onnx_ports(const OnnxSource& source) {
+Module import_onnx_ports(const OnnxSource& source, const ImportOptions& options) {
   using namespace importer;
   const ModelDef model = read_model(source);
   Module module{.metadata = model.metadata};
@@ -322,6 +330,9 @@ Module import_onnx_ports(const OnnxSource& source) {
     append(is_frozen ? module.frozen_inputs : module.inputs, ports_of(input));
   }
   for (const ValueDef& output : model.graph.outputs) append(module.outputs, ports_of(output));
+  for (const ValueDef& kept : tensors_to_keep(model.graph, options.keep)) {
+    append(module.outputs, ports_of(kept));
+  }
   return module;
 }
 

@@ -32,6 +32,8 @@ struct ImportOptions {
 
   // Globs over the names of initializers to leave out: each becomes an input that the caller binds.
   std::set<std::string> unbound;
+  // Names or globs of tensors inside the model, which become outputs after its own.
+  std::set<std::string> keep;
 
   // What follows drops assumptions, or answers a NeedsInputs.
   bool share_dim_names = true;           // if false, only names in `shapes` share a symbol
@@ -64,7 +66,7 @@ Module import_onnx(const OnnxSource& source, const ImportOptions& options = {});
 
 // The declared ports and the metadata alone, with an empty graph: all that there is to tell about a
 // model while its import waits for inputs.
-Module import_onnx_ports(const OnnxSource& source);
+Module import_onnx_ports(const OnnxSource& source, const ImportOptions& options);
 
 // The paths of the files that hold the model's external data, sorted. Quick if there are none.
 std::vector<std::string> external_data_files(const OnnxSource& source);

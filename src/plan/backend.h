@@ -24,6 +24,12 @@ struct Rowwise {
   Shape image;                   // the spatial sizes of that input
 };
 
+// The instructions that do a kernel's multiply-adds, from which profiles tell its limit.
+struct Arithmetic {
+  const char* name = "f32";
+  double speed = 1;  // their peak rate on this device, in multiples of float32's
+};
+
 // One kernel's work, in symbolic sizes.
 struct Launch {
   std::string name;  // for profiles
@@ -32,6 +38,8 @@ struct Launch {
   Shape values;  // dims that the kernel wants evaluated
   Dim scratch;   // bytes for each thread
   Dim flops;     // for profiles, where arithmetic is the limit
+  Arithmetic arithmetic;
+  std::optional<Dim> traffic;  // for profiles: the bytes moved, if not those of the operands
   std::optional<Rowwise> rowwise;
 };
 

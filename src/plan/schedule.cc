@@ -299,7 +299,10 @@ class Planner final : public Lowering {
   }
 
   void add_step(Step step) {
-    step.source = node_ != nullptr ? node_->source : "";
+    if (node_ != nullptr) {
+      step.source = node_->source;
+      step.absorbed = node_->absorbed;
+    }
     step.waits = launches_++ != 0;  // as one node's launches may write the same elements
     schedule_.stages.back().steps.push_back(std::move(step));
   }

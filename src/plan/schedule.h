@@ -29,6 +29,7 @@ struct Buffer {
 
 struct Step {
   std::string source;
+  std::vector<std::string> absorbed;  // as in Node
   Launch launch;
   std::shared_ptr<const Kernel> kernel;  // null for a control step
   Dim runs = 1;                          // 0 for the sizes at which other steps do its work

@@ -1,7 +1,6 @@
 #include "runtime/frame.h"
 
 #include <algorithm>
-#include <chrono>
 #include <deque>
 
 #include "core/checked.h"
@@ -43,7 +42,6 @@ struct BoundStage final : Work {
     Extent in;
     Extent out;
     Extent values;
-    Slot flops = 0;
     Slot runs = 0;
     Call call;
   };
@@ -93,15 +91,6 @@ struct BoundStage final : Work {
   int64_t scratch_bytes = 0;
 };
 
-// One step of a stage as a job of its own.
-struct OneStep final : Work {
-  OneStep(BoundStage& whole, size_t index) : stage(whole), step(index) {}
-  void run(size_t /*step*/, int64_t task, int lane) override { stage.run(step, task, lane); }
-
-  BoundStage& stage;
-  size_t step;
-};
-
 }  // namespace
 
 class Frame::State {
@@ -139,7 +128,7 @@ class Frame::State {
       }
       check_arrivals(bound, arrivals);
       locate(bound, memory);
-      profile != nullptr ? run_timed(bound, *profile) : bound.job.run(bound);
+      profile != nullptr ? run_profiled(bound, *profile) : bound.job.run(bound);
       if (index + 1 < stages_.size()) {
         with_context(control_of(index).source, [&] { arrivals = run_control(bound, profile); });
       }
@@ -217,7 +206,6 @@ class Frame::State {
       next.kernel = step.kernel->clone();
       next.out = add_operands(bound, step.launch.out);
       next.values = add_numbers(bound, step.launch.values);
-      next.flops = dims_.add(step.launch.flops);
       next.runs = dims_.add(step.runs);
     }
     if (has_control && !control_of(index).bodies.empty()) {
@@ -329,27 +317,38 @@ class Frame::State {
     return results;
   }
 
-  void run_timed(BoundStage& bound, std::vector<StepProfile>& profile) const {
-    using Clock = std::chrono::steady_clock;
-    Job job(1, schedule_.threads);
-    for (size_t i = 0; i < bound.tasks.size(); ++i) {
-      if (bound.tasks[i].tasks == 0) continue;
-      job.deal({&bound.tasks[i], 1});
-      OneStep work(bound, i);
-      const auto start = Clock::now();
-      job.run(work);
-      const std::chrono::duration<double> time = Clock::now() - start;
-
-      const Call& call = bound.steps[i].call;
-      int64_t bytes = 0;
-      for (const auto tensors : {call.in, call.out}) {
-        for (const TensorRef& tensor : tensors) bytes += tensor.size() * size_of(tensor.dtype);
-      }
-      const Step& step = bound.stage.steps[i];
-      profile.push_back({step.source, step.launch.name,
-                         Ints(call.out[0].dims.begin(), call.out[0].dims.end()),
-                         dims_[bound.steps[i].flops], bytes, bound.tasks[i].tasks, time.count()});
+  void run_profiled(BoundStage& bound, std::vector<StepProfile>& profile) const {
+    std::vector<StepProfile> timed = run_timed(bound.job, bound, bound.tasks);
+    for (size_t i = 0; i < timed.size(); ++i) {
+      if (timed[i].tasks.empty()) continue;
+      StepProfile& entry = profile.emplace_back(std::move(timed[i]));
+      entry.step = &bound.stage.steps[i];
+      describe(entry, bound.steps[i].call);
+      note_use(entry, bound.stage.scratch);
     }
+  }
+
+  void describe(StepProfile& entry, const Call& call) const {
+    const Launch& launch = entry.step->launch;
+    entry.dims.assign(call.out[0].dims.begin(), call.out[0].dims.end());
+    entry.flops = launch.flops.evaluate(symbol_values_);
+    const auto add = [&](const Operand& operand, const TensorRef& tensor) {
+      const Buffer& buffer = schedule_.buffers[operand.buffer];
+      // A broadcast is larger than its buffer, and so is what a chain keeps in bands.
+      const int64_t bytes = std::min(
+          tensor.size() * size_of(tensor.dtype),
+          element_count(buffer.type.shape).evaluate(symbol_values_) * size_of(buffer.type.dtype));
+      entry.bytes += bytes;
+      if (buffer.home == Home::Constant && !launch.traffic) entry.weight_bytes += bytes;
+      if (buffer.home == Home::Arena) note_use(entry, operand.buffer);
+    };
+    for (size_t i = 0; i < call.in.size(); ++i) add(launch.in[i], call.in[i]);
+    for (size_t i = 0; i < call.out.size(); ++i) add(launch.out[i], call.out[i]);
+    if (launch.traffic) entry.bytes = launch.traffic->evaluate(symbol_values_);
+  }
+
+  void note_use(StepProfile& entry, uint32_t buffer) const {
+    entry.buffers.push_back({&schedule_.buffers[buffer], offsets_[buffer], bytes_[buffer]});
   }
 
   const Schedule& schedule_;

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "plan/schedule.h"
+#include "runtime/profile.h"
 
 namespace ingot {
 
@@ -28,16 +28,6 @@ class RunMemory {
   virtual std::byte* output(size_t index, std::span<const int64_t> dims, int64_t bytes) = 0;
 };
 
-struct StepProfile {
-  std::string source;
-  std::string kernel;
-  Ints dims;  // of the first output
-  int64_t flops = 0;
-  int64_t bytes = 0;  // read and written
-  int64_t tasks = 0;
-  double seconds = 0;
-};
-
 // The mutable state of one schedule's runs: sizes, addresses and prepared kernels. One run at a
 // time. A run allocates only when memory whose size depends on data has to grow.
 class Frame {
@@ -48,7 +38,7 @@ class Frame {
   Frame(const Schedule& schedule, std::span<int64_t> symbol_values);
   ~Frame();
 
-  // With a profile, steps run one by one and each appends an entry.
+  // With a profile, each step that runs appends an entry.
   void run(std::span<const InputRef> inputs, RunMemory& memory,
            std::vector<StepProfile>* profile = nullptr);
 

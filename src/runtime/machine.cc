@@ -59,7 +59,7 @@ int64_t quota_cores() {
   return least;
 }
 
-struct Arithmetic final : Work {
+struct Multiplying final : Work {
   void run(size_t /*step*/, int64_t /*task*/, int /*lane*/) override {
     flops += cpu::multiply_in_registers();
   }
@@ -81,7 +81,7 @@ double peak_gflops(int threads) {
   job.deal({&step, 1});
   double best = 0;
   for (const auto end = Clock::now() + std::chrono::milliseconds(300); Clock::now() < end;) {
-    Arithmetic work;
+    Multiplying work;
     const auto start = Clock::now();
     job.run(work);
     const std::chrono::duration<double, std::nano> time = Clock::now() - start;
