@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "core/aligned_buffer.h"
 #include "core/checked.h"
@@ -90,6 +91,14 @@ std::vector<Range> spans_of_use(const Schedule& schedule) {
   return spans;
 }
 
+// For each buffer, the one whose memory it takes: most often itself.
+using Hosts = std::vector<uint32_t>;
+
+bool are_alike(const Buffer& a, const Buffer& b) {
+  return a.home == Buffer::Home::Arena && b.home == a.home && a.stage == b.stage &&
+         a.type.dtype == b.type.dtype && element_count(a.type.shape) == element_count(b.type.shape);
+}
+
 // A run of steps that may become a chain.
 class Candidate {
  public:
@@ -109,12 +118,13 @@ class Candidate {
       } else if (made.writer < pivot_ || made.rows.count != link.out.count) {
         return false;
       }
+      made.last_use = index;
       made.is_read = reads_chain = true;
     }
     if (index != pivot_ && link.out.count != links_.back()->out.count) return false;
-    const Made& made =
-        made_.try_emplace(link.launch().out[0].buffer, link.out, index).first->second;
+    Made& made = made_.try_emplace(link.launch().out[0].buffer, link.out, index).first->second;
     if (made.writer < pivot_ || !made.rows.lines_up_with(link.out)) return false;
+    made.last_use = index;
     links_.push_back(&link);
     waits_ += reads_chain ? 1 : 0;
     return true;
@@ -128,21 +138,51 @@ class Candidate {
     // Each band reads the weights anew, which only a large tensor makes up for.
     const int64_t roomy = kCacheBytes * (keeps_weights_cached() ? 1 : 8);
     double gain = threads == 1 ? 0 : waits_ * kWaitCycles;
+    size_t last_band_reader = 0;
     for (auto& [index, made] : made_) {
       const Buffer& buffer = schedule.buffers[index];
       const Dim bytes = made.rows.count * made.rows.pitch;
       made.is_private = buffer.home == Buffer::Home::Arena && uses[index].begin >= steps.begin &&
                         uses[index].end <= steps.end;
       if (!made.is_private && made.writer < pivot_) return 0;
+      if (made.is_private) last_band_reader = std::max(last_band_reader, made.last_use);
       // Memory that threads take turns to own is slow to write, however small it is.
       const bool is_costly = threads > 1 || !bytes.is_constant() || bytes.value() > roomy;
       const double saving = made.is_private ? 0.06 : made.is_read ? 0.01 : 0;
       if (is_costly) gain += saving * static_cast<double>(bytes.typical()) / threads;
     }
+    // All that a chain touches is live at once, so one with large bands ends where they do.
+    if (!keeps_weights_cached() && last_band_reader != 0 && last_band_reader + 1 < links_.size()) {
+      return 0;
+    }
     for (size_t i = 0; threads > 1 && i < pivot_; ++i) {
       gain -= links_[i]->cycles / links_[i]->rows() * halo_rows() * (threads - 1) / threads;
     }
     return gain;
+  }
+
+  // Lets results overwrite the rows of inputs that the chain is done with, which are in the
+  // thread's cache. `first` is the run's first step, as in `uses`.
+  void reuse_inputs(const Schedule& schedule, const std::vector<Range>& uses, int64_t first,
+                    Hosts& hosts) {
+    std::vector<uint32_t> spent;
+    for (size_t i = 0; pivot_ == 0 && i < links_.size(); ++i) {
+      const int64_t step = first + static_cast<int64_t>(i);
+      const uint32_t result = links_[i]->launch().out[0].buffer;
+      const auto host = std::ranges::find_if(spent, [&](uint32_t buffer) {
+        return are_alike(schedule.buffers[buffer], schedule.buffers[result]) &&
+               is_read_as(buffer, links_[i]->out);
+      });
+      if (host != spent.end() && uses[result].begin == step) {
+        hosts[result] = hosts[*host];
+        made_.at(result).is_private = false;
+        std::erase(spent, uint32_t{*host});
+      }
+      for (const Operand& in : links_[i]->launch().in) {
+        const bool is_band = made_.contains(in.buffer) && made_.at(in.buffer).is_private;
+        if (uses[in.buffer].end == step + 1 && !is_band) spent.push_back(in.buffer);
+      }
+    }
   }
 
   // Appends the chain, and if it may have too few rows to share out, its members too. The buffers
@@ -163,6 +203,7 @@ class Candidate {
     if (has_fallback) {
       const Dim has_enough = is_less(least_rows(schedule.threads), links_.back()->out.count);
       step.runs = overflows ? max(*overflows, has_enough) : has_enough;
+      step.launch.scratch = step.launch.scratch * step.runs;
     }
     const Dim falls_back = 1 - step.runs;
     if (step.runs != 0) steps.push_back(std::move(step));
@@ -178,9 +219,22 @@ class Candidate {
 
     Rows rows;
     size_t writer;
+    size_t last_use = 0;
     bool is_read = false;
     bool is_private = false;
   };
+
+  // Whether each member that reads the buffer needs only its own rows of it, which lie like these.
+  bool is_read_as(uint32_t buffer, const Rows& like) const {
+    for (const Link* link : links_) {
+      for (size_t i = 0; i < link->in.size(); ++i) {
+        if (link->launch().in[i].buffer != buffer) continue;
+        const bool is_under_window = i == 0 && link->launch().rowwise->window;
+        if (is_under_window || !link->in[i] || !link->in[i]->lines_up_with(like)) return false;
+      }
+    }
+    return true;
+  }
 
   bool is_symbolic() const { return !links_.back()->out.count.is_constant(); }
   double rows() const { return links_.back()->rows(); }
@@ -221,6 +275,28 @@ class Candidate {
     return std::clamp<int64_t>(kCacheBytes / (2 * bytes), 64, 512);
   }
 
+  // Gives the band of each private buffer. Those that are never live together share one.
+  std::map<uint32_t, size_t> assign_bands(Chain& chain) const {
+    std::map<uint32_t, size_t> bands;
+    std::vector<size_t> busy_until;
+    for (size_t i = 0; i < links_.size(); ++i) {
+      const uint32_t buffer = links_[i]->launch().out[0].buffer;
+      const Made& made = made_.at(buffer);
+      if (!made.is_private || made.writer != i) continue;
+      // The pivot's band keeps rows from one turn to the next.
+      const bool is_pivots = pivot_ != 0 && buffer == pivot_buffer_;
+      const auto is_free = [&](size_t last) { return last < i && !is_pivots; };
+      const size_t band = bands[buffer] =
+          std::ranges::find_if(busy_until, is_free) - busy_until.begin();
+      if (band == busy_until.size()) busy_until.push_back(0);
+      chain.row_bytes.resize(busy_until.size());
+      busy_until[band] = is_pivots ? links_.size() : made.last_use;
+      chain.row_bytes[band] = std::max(chain.row_bytes[band], made.rows.pitch);
+      if (is_pivots) chain.pivot_band = band;
+    }
+    return bands;
+  }
+
   Step chain_step(int threads) const {
     const int64_t most_rows = band_rows();
     Chain chain{.pivot = pivot_};
@@ -240,16 +316,11 @@ class Candidate {
     sizes.band_rows =
         min(ceil_div(max(links_[0]->out.count, links_.back()->out.count), threads), most_rows);
     sizes.pivot_band_rows = min(sizes.pivot_band_rows, links_[0]->out.count);
+    const std::map<uint32_t, size_t> bands = assign_bands(chain);
     Dim band_bytes = kAlignment;
-    std::map<uint32_t, size_t> bands;
-    for (const auto& [index, made] : made_) {
-      if (!made.is_private) continue;
-      const bool is_pivots = pivot_ != 0 && index == pivot_buffer_;
-      if (is_pivots) chain.pivot_band = bands.size();
-      band_bytes = band_bytes + kAlignment +
-                   ((is_pivots ? sizes.pivot_band_rows : sizes.band_rows) * made.rows.pitch);
-      bands.emplace(index, bands.size());
-      chain.row_bytes.push_back(made.rows.pitch);
+    for (size_t band = 0; band < chain.row_bytes.size(); ++band) {
+      const Dim& rows = chain.is_pivot_band(band) ? sizes.pivot_band_rows : sizes.band_rows;
+      band_bytes = band_bytes + kAlignment + (rows * chain.row_bytes[band]);
     }
 
     Step step{.source = links_[0]->step->source, .waits = threads > 1};
@@ -261,8 +332,8 @@ class Candidate {
         const bool is_output = i == launch.in.size();
         const auto band = bands.find(is_output ? launch.out[0].buffer : launch.in[i].buffer);
         if (band == bands.end()) continue;
-        member.redirects.push_back(
-            {is_output, i, band->second, (is_output ? link->out : *link->in[i]).offset});
+        const Rows& rows = is_output ? link->out : *link->in[i];
+        member.redirects.push_back({is_output, i, band->second, rows.offset, rows.pitch});
       }
       chain.members.push_back(std::move(member));
       chain.row_cycles += link->cycles / rows();
@@ -292,7 +363,8 @@ class Candidate {
 };
 
 // `first` is the stage's first step, as in `uses`.
-void chain_stage(Schedule& schedule, Stage& stage, const std::vector<Range>& uses, int64_t first) {
+void chain_stage(Schedule& schedule, Stage& stage, const std::vector<Range>& uses, int64_t first,
+                 Hosts& hosts) {
   const size_t count = stage.steps.size();
   std::vector<std::optional<Link>> links;
   links.reserve(count);
@@ -322,6 +394,7 @@ void chain_stage(Schedule& schedule, Stage& stage, const std::vector<Range>& use
   std::vector<Step> steps;
   for (size_t index = 0; index < count; index = cuts[index].next) {
     if (cuts[index].chain) {
+      cuts[index].chain->reuse_inputs(schedule, uses, first + static_cast<int64_t>(index), hosts);
       cuts[index].chain->emit(schedule, steps);
     } else {
       steps.push_back(std::move(stage.steps[index]));
@@ -334,11 +407,18 @@ void chain_stage(Schedule& schedule, Stage& stage, const std::vector<Range>& use
 
 void form_chains(Schedule& schedule) {
   const std::vector<Range> uses = spans_of_use(schedule);
+  Hosts hosts(uses.size());
+  std::iota(hosts.begin(), hosts.end(), 0);
   int64_t first = 0;
   for (Stage& stage : schedule.stages) {
     const int64_t count = std::ssize(stage.steps);
-    if (count > 1) chain_stage(schedule, stage, uses, first);
+    if (count > 1) chain_stage(schedule, stage, uses, first, hosts);
     first += count;
+    for (Step& step : stage.steps) {
+      for (auto* operands : {&step.launch.in, &step.launch.out}) {
+        for (Operand& operand : *operands) operand.buffer = hosts[operand.buffer];
+      }
+    }
   }
 }
 

@@ -25,6 +25,7 @@ struct Chain {
     size_t operand = 0;
     size_t band = 0;
     int64_t offset = 0;  // bytes into a row
+    int64_t pitch = 0;
   };
   struct Member {
     std::shared_ptr<const Kernel> kernel;
@@ -35,7 +36,7 @@ struct Chain {
   };
 
   std::vector<Member> members;
-  Ints row_bytes;         // of each band
+  Ints row_bytes;         // the most of each band
   size_t pivot = 0;       // 0 if there is none
   size_t pivot_band = 0;  // which its window reads
   int64_t stride = 1;     // of that window, and its extent, along the first spatial axis
@@ -43,6 +44,8 @@ struct Chain {
 
   int64_t least_rows = 0;  // for a task beyond one a thread
   double row_cycles = 0;
+
+  bool is_pivot_band(size_t band) const { return pivot != 0 && band == pivot_band; }
 };
 
 // A line is the rows with one position along the first spatial axis.

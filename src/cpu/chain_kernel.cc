@@ -35,7 +35,7 @@ class ChainKernel {
     int64_t place = round_up(sizes_.member_scratch, kAlignment);
     for (size_t band = 0; band < places_.size(); ++band) {
       places_[band] = place;
-      const int64_t rows = is_pivot_band(band) ? sizes_.pivot_band_rows : sizes_.band_rows;
+      const int64_t rows = chain_.is_pivot_band(band) ? sizes_.pivot_band_rows : sizes_.band_rows;
       place += round_up(rows * chain_.row_bytes[band], kAlignment);
     }
 
@@ -65,8 +65,6 @@ class ChainKernel {
   }
 
  private:
-  bool is_pivot_band(size_t band) const { return chain_.pivot != 0 && band == chain_.pivot_band; }
-
   // The whole lines of the pivot's input that these rows of its output read.
   Range under_window(Range rows) const {
     const auto edge = [&](int64_t row, int64_t reach) {
@@ -102,10 +100,10 @@ class ChainKernel {
       const Call& whole = calls_[i];
       std::ranges::copy(whole.in, in.begin());
       TensorRef out = whole.out[0];
-      for (const auto& [is_output, operand, band, offset] : chain_.members[i].redirects) {
-        const int64_t first = is_pivot_band(band) ? held.begin : rows.begin;
+      for (const auto& [is_output, operand, band, offset, pitch] : chain_.members[i].redirects) {
+        const int64_t first = chain_.is_pivot_band(band) ? held.begin : rows.begin;
         (is_output ? out : in[operand]).data =
-            task.scratch + (places_[band] + offset - (first * chain_.row_bytes[band]));
+            task.scratch + (places_[band] + offset - (first * pitch));
       }
       task.output_is_cached = out.data != whole.out[0].data;
 

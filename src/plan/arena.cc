@@ -1,6 +1,7 @@
 #include "plan/arena.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/aligned_buffer.h"
@@ -32,31 +33,55 @@ std::vector<Indices> overlaps(const std::vector<Lifetime>& lifetimes) {
   return all;
 }
 
+// Capped so that no sum of them overflows.
+int64_t size_of(const Lifetime& lifetime) {
+  return std::clamp<int64_t>(lifetime.typical_bytes, 1, int64_t{1} << 38);
+}
+
+struct Packing {
+  std::vector<int64_t> offsets;
+  int64_t total = 0;
+};
+
+// In the order of `key`, each goes into the lowest gap that it fits.
+template <class Key>
+Packing pack(const std::vector<Lifetime>& lifetimes, const std::vector<Indices>& neighbours,
+             const Key& key) {
+  Packing packing{std::vector<int64_t>(lifetimes.size(), -1)};
+  std::vector<int64_t>& offsets = packing.offsets;
+  std::vector<std::pair<int64_t, int64_t>> taken;
+  for (const uint32_t i :
+       sorted_by(offsets.size(), [&](uint32_t n) { return key(lifetimes[n]); })) {
+    taken.clear();
+    for (const uint32_t n : neighbours[i]) {
+      if (offsets[n] >= 0) taken.emplace_back(offsets[n], offsets[n] + size_of(lifetimes[n]));
+    }
+    std::ranges::sort(taken);
+    offsets[i] = 0;
+    for (const auto& [begin, end] : taken) {
+      if (offsets[i] + size_of(lifetimes[i]) <= begin) break;
+      offsets[i] = std::max(offsets[i], end);
+    }
+    packing.total = std::max(packing.total, offsets[i] + size_of(lifetimes[i]));
+  }
+  return packing;
+}
+
 }  // namespace
 
 Arena::Arena(std::vector<Lifetime> lifetimes) {
   const size_t count = lifetimes.size();
   const std::vector<Indices> neighbours = overlaps(lifetimes);
-  // Capped so that no sum of them overflows.
-  const auto size = [&](uint32_t i) {
-    return std::clamp<int64_t>(lifetimes[i].typical_bytes, 1, int64_t{1} << 38);
+  // The largest first does best as a rule, but buffers of about one size take turns better in the
+  // order of their use.
+  const auto by_size = [](const Lifetime& x) { return -size_of(x); };
+  const auto by_turn = [](const Lifetime& x) {
+    return std::pair(-std::ilogb(size_of(x)), x.first);
   };
-
-  // The largest go first, each into the lowest gap that it fits.
-  std::vector<int64_t> offsets(count, -1);
-  std::vector<std::pair<int64_t, int64_t>> taken;
-  for (const uint32_t i : sorted_by(count, [&](uint32_t n) { return -size(n); })) {
-    taken.clear();
-    for (const uint32_t n : neighbours[i]) {
-      if (offsets[n] >= 0) taken.emplace_back(offsets[n], offsets[n] + size(n));
-    }
-    std::ranges::sort(taken);
-    offsets[i] = 0;
-    for (const auto& [begin, end] : taken) {
-      if (offsets[i] + size(i) <= begin) break;
-      offsets[i] = std::max(offsets[i], end);
-    }
-  }
+  const std::vector<int64_t> offsets =
+      std::ranges::min({pack(lifetimes, neighbours, by_size), pack(lifetimes, neighbours, by_turn)},
+                       {}, &Packing::total)
+          .offsets;
 
   for (const uint32_t i : sorted_by(count, [&](uint32_t n) { return offsets[n]; })) {
     lifetimes_.push_back(lifetimes[i]);

@@ -1,11 +1,9 @@
 #include "plan/schedule.h"
 
 #include <algorithm>
-#include <deque>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/aligned_buffer.h"
 #include "graph/ops/control.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/sources.h"
@@ -48,7 +46,6 @@ class Planner final : public Lowering {
       with_context(node.source, [&] { plan_node(node); });
     }
     backend_.regroup(schedule_);
-    for (Stage& stage : schedule_.stages) add_scratch(stage);
     plan_memory(schedule_);
     return std::move(schedule_);
   }
@@ -305,21 +302,6 @@ class Planner final : public Lowering {
     }
     step.waits = launches_++ != 0;  // as one node's launches may write the same elements
     schedule_.stages.back().steps.push_back(std::move(step));
-  }
-
-  void add_scratch(Stage& stage) {
-    // Pairwise, as a formula may only be so deep.
-    std::deque<Dim> sizes{0};
-    std::unordered_set<Dim, DimHash> seen;
-    for (const Step& step : stage.steps) {
-      if (seen.insert(step.launch.scratch).second) sizes.push_back(step.launch.scratch);
-    }
-    for (; sizes.size() > 1; sizes.erase(sizes.begin(), sizes.begin() + 2)) {
-      sizes.push_back(max(sizes[0], sizes[1]));
-    }
-    const Dim& most = sizes[0];
-    stage.scratch =
-        temporary({DType::U8, {schedule_.threads, ceil_div(most, kAlignment) * kAlignment}}).buffer;
   }
 
   const Graph& graph_;

@@ -33,7 +33,8 @@ struct Step {
   Launch launch;
   std::shared_ptr<const Kernel> kernel;  // null for a control step
   Dim runs = 1;                          // 0 for the sizes at which other steps do its work
-  bool waits = true;  // false if it is independent of all steps since the last one that waits
+  bool waits = true;     // false if it is independent of all steps since the last one that waits
+  uint32_t scratch = 0;  // a buffer of [threads, bytes], which the steps of a wave share
 
   Op control;                    // ReadDims, If or Loop, which the runtime carries out
   std::vector<Schedule> bodies;  // one for each subgraph
@@ -49,8 +50,7 @@ struct Check {
 struct Stage {
   std::vector<Check> checks;
   std::vector<Step> steps;
-  uint32_t scratch = 0;  // a buffer of [threads, bytes]
-  Arena arena;           // the first stage's is the workspace; the others grow in the context
+  Arena arena;  // the first stage's is the workspace; the others grow in the context
 };
 
 struct Schedule {

@@ -44,6 +44,8 @@ struct BoundStage final : Work {
     Extent values;
     Slot runs = 0;
     Call call;
+    std::byte* scratch = nullptr;
+    int64_t lane_bytes = 0;
   };
   struct BoundOperand {
     uint32_t buffer = 0;
@@ -62,8 +64,8 @@ struct BoundStage final : Work {
 
   void run(size_t step, int64_t task, int lane) override {
     const BoundStep& bound = steps[step];
-    with_context(stage.steps[step].source,
-                 [&] { bound.kernel->run(bound.call, {task, scratch + (lane * scratch_bytes)}); });
+    std::byte* scratch = bound.scratch + (lane * bound.lane_bytes);
+    with_context(stage.steps[step].source, [&] { bound.kernel->run(bound.call, {task, scratch}); });
   }
 
   const Stage& stage;
@@ -87,8 +89,6 @@ struct BoundStage final : Work {
 
   int64_t arena_bytes = 0;
   AlignedBuffer arena;  // unused in the first stage, whose arena is the workspace
-  std::byte* scratch = nullptr;
-  int64_t scratch_bytes = 0;
 };
 
 }  // namespace
@@ -261,7 +261,6 @@ class Frame::State {
                                    size_of(schedule_.buffers[buffer].type.dtype));
     }
     bound.arena_bytes = bound.stage.arena.place(bytes_, offsets_);
-    bound.scratch_bytes = bytes_[bound.stage.scratch] / schedule_.threads;
 
     for (size_t i = 0; i < bound.tensors.size(); ++i) {
       const TensorRef& tensor = bound.tensors[i];
@@ -278,6 +277,7 @@ class Frame::State {
       const Call& call = bound.steps[i].call;
       const Step& step = bound.stage.steps[i];
       const auto has_elements = [](const TensorRef& t) { return checked_product(t.dims) != 0; };
+      bound.steps[i].lane_bytes = bytes_[step.scratch] / schedule_.threads;
       bound.tasks[i] = {0, step.waits};
       if (dims_[bound.steps[i].runs] == 0 || std::ranges::none_of(call.out, has_elements)) continue;
       with_context(step.source,
@@ -299,7 +299,9 @@ class Frame::State {
     for (size_t i = 0; i < bound.tensors.size(); ++i) {
       bound.tensors[i].data = addresses_[bound.operands[i].buffer] + bound.operands[i].offset;
     }
-    bound.scratch = addresses_[bound.stage.scratch];
+    for (size_t i = 0; i < bound.tasks.size(); ++i) {
+      bound.steps[i].scratch = addresses_[bound.stage.steps[i].scratch];
+    }
   }
 
   std::span<const InputRef> run_control(BoundStage& bound, std::vector<StepProfile>* profile) {

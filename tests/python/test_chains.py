@@ -69,6 +69,26 @@ def test_a_gated_feed_forward_block(outputs):
     check(model, [{"x": normal(b, n, 48), "style": normal(b, 1, 80)} for b, n in sizes])
 
 
+@pytest.mark.parametrize("outputs", ["y", "y, a", "y, s", "y, late"])
+def test_results_overwrite_only_inputs_that_are_spent(outputs):
+    """Each CumSum ends a chain. The rows of `a` and `b` fit every later tensor but `wide`."""
+    model = parse(
+        f"""g (float[rows, 48] x) => ({outputs}) {{
+            a = CumSum(x, zero)  b = CumSum <reverse = 1> (x, zero)
+            p = MatMul(a, w)  s = Add(p, b)  n = LayerNormalization(s, gain)
+            wide = MatMul(n, up)  d = MatMul(wide, down)  r = Add(d, n)
+            m = LayerNormalization(r, gain)  q = MatMul(m, w)
+            c = CumSum(q, zero)  y = Add(c, m)  late = Mul(y, b)
+        }}""",
+        zero=np.array(0),
+        w=normal(48, 48) / 48,
+        gain=normal(48) / 4,
+        up=normal(48, 96) / 7,
+        down=normal(96, 48) / 10,
+    )
+    check(model, [{"x": normal(rows, 48) / 9} for rows in (1, 700, 16, 17, 130)])
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_the_wide_tensors_of_a_chain_take_no_room(threads):
     model = inverted_residual((1, 8, 256, 256), 3, 1, 1, [1, 1, 1, 1])
