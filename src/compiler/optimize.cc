@@ -1,51 +1,94 @@
 #include "compiler/optimize.h"
 
+#include <fmt/ranges.h>
+
 #include "compiler/rules.h"
-#include "graph/ops/control.h"
+#include "graph/subgraphs.h"
 
 namespace ingot {
 namespace {
 
-void optimize_graph(Graph& graph, const PassObserver& observe = {});
+constexpr std::string_view kCustomPass = "custom";
 
-GraphPtr optimized(const GraphPtr& graph) {
-  auto copy = std::make_shared<Graph>(*graph);
-  optimize_graph(*copy);
-  return copy;
+std::vector<Pass> builtin_passes(const Module& /*module*/) {
+  using namespace rules;
+  const Rewrite views{"merge-views", "Joins views, and drops those that change nothing",
+                      merge_views};
+  std::vector<Rewrite> simplify{
+      views,
+      {"sink-expand", "Computes before a broadcast instead of after it", sink_expand},
+      {"drop-neutral", "Drops adding 0 and multiplying by 1", drop_neutral},
+      {"expand-power", "Turns small powers into products", expand_power},
+      {"sink-transpose", "Moves Transposes on until they cancel", sink_transpose},
+      {"sink-transpose-past-reshape", "The same across a Reshape", sink_transpose_past_reshape},
+      {"fold-into-weights", "Folds scales and shifts into a product", fold_into_weights},
+      {"fold-pad", "Folds zero padding into a convolution", fold_pad},
+      {"find-activation", "Finds spelled-out activations", find_activation},
+      {"find-normalize", "Finds spelled-out layer and RMS norms", find_normalize},
+      {"find-attention", "Finds spelled-out attention", find_attention},
+  };
+  std::vector<Rewrite> fuse{
+      views,
+      {"fuse-epilogue", "Joins elementwise steps to the product or norm before", fuse_epilogue},
+      {"fuse-maps", "Joins elementwise steps to each other", fuse_maps},
+  };
+  std::vector<Rewrite> encode{
+      {"nest-concats", "Makes a Concat inside one that extends it", nest_concats()},
+      {"pack-weights", "Stores weights as the kernels read them fastest", pack_weights()},
+  };
+  return {{"simplify", 3, std::move(simplify)},
+          {"fuse", 3, std::move(fuse)},
+          {"encode", 1, std::move(encode)}};
 }
 
-void optimize_graph(Graph& graph, const PassObserver& observe) {
-  using namespace rules;
-  graph = pruned(graph);
-  for (Node& node : graph.nodes) {
-    if (const auto* op = node.op.as<If>()) {
-      node.op =
-          If{optimized(op->then_branch), optimized(op->else_branch), op->results, op->defines};
-    } else if (const auto* loop = node.op.as<Loop>()) {
-      node.op = Loop{optimized(loop->body), loop->carried, loop->results, loop->defines};
-    }
+void require_known(const std::set<std::string>& disabled, const std::vector<Pass>& passes) {
+  std::set<std::string> names;
+  for (const Pass& pass : passes) {
+    for (const Rewrite& rewrite : pass.rewrites) names.insert(rewrite.name);
   }
+  for (const std::string& name : disabled) {
+    if (names.contains(name)) continue;
+    throw InvalidArgument("there is no rewrite {:?} to disable: the rewrites are {}", name,
+                          fmt::join(names, ", "));
+  }
+}
 
-  // A value may have had two readers when a rule saw it, and one later, so passes repeat.
-  const auto repeat = [&](std::initializer_list<Rule> list) {
-    constexpr int kMostPasses = 3;
-    int passes = 1;
-    while (rewrite(graph, list) && passes < kMostPasses) ++passes;
+// Built-in rules are known to come to an end. This sees to it for any other.
+Rule only_on_present_nodes(Rule rule, const Graph& graph) {
+  return [rule = std::move(rule), count = graph.values.size()](Site& s) {
+    return index_of(s.result()) < count ? rule(s) : std::nullopt;
   };
-  repeat({merge_views, sink_expand, drop_neutral, expand_power, sink_transpose,
-          sink_transpose_past_reshape, fold_into_weights, fold_pad, find_activation, find_normalize,
-          find_attention});
-  if (observe) observe("simplify", graph);
-  repeat({merge_views, fuse_epilogue, fuse_maps});
-  if (observe) observe("fuse", graph);
-  rewrite(graph, std::vector{nest_concats(), pack_weights()});
-  if (observe) observe("encode", graph);
+}
+
+void optimize_graph(Graph& graph, const Module& module, const RewriteOptions& options,
+                    const PassObserver& observe) {
+  graph = pruned(graph);
+  edit_subgraphs(graph, [&](Graph& inner) { optimize_graph(inner, module, options, {}); });
+  for (const Pass& pass : passes_for(module, options)) {
+    const bool is_custom = pass.name == kCustomPass;
+    std::vector<Rule> rules;
+    for (const auto& [name, summary, rule] : pass.rewrites) {
+      if (options.disabled.contains(name)) continue;
+      rules.push_back(is_custom ? only_on_present_nodes(rule, graph) : rule);
+    }
+    int rounds = 1;
+    while (rewrite(graph, rules) && rounds < pass.most_rounds) ++rounds;
+    if (is_custom) graph = pruned(graph);  // of sizes that were read for nothing
+    if (observe) observe(pass.name, graph);
+  }
 }
 
 }  // namespace
 
-void optimize(Module& module, const PassObserver& observe) {
-  optimize_graph(module.graph, observe);
+std::vector<Pass> passes_for(const Module& module, const RewriteOptions& options) {
+  std::vector<Pass> passes = builtin_passes(module);
+  if (!options.custom.empty()) passes.insert(passes.begin(), {kCustomPass, 1, options.custom});
+  return passes;
+}
+
+void optimize(Module& module, const PassObserver& observe, const RewriteOptions& options) {
+  require_known(options.disabled, passes_for(module, options));
+  optimize_graph(module.graph, module, options, observe);
 }
 
 }  // namespace ingot

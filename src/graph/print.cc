@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/graph.h"
+#include "graph/ops/custom.h"
 #include "graph/ops/map.h"
 
 namespace ingot {
@@ -28,6 +29,12 @@ std::string text_of(const Attribute& attribute, const std::string& indent) {
   return std::visit(text, attribute.value);
 }
 
+std::string fields_of(const Op& op, const std::string& indent) {
+  if (const auto* map = op.as<Map>()) return format_as(map->program);
+  if (const auto* custom = op.as<Custom>()) return custom->name;
+  return text_of(op.attributes(), indent);
+}
+
 std::string names_of(const Graph& graph, const Values& values, bool with_types) {
   std::vector<std::string> names;
   for (const ValueId value : values) {
@@ -40,11 +47,9 @@ std::string names_of(const Graph& graph, const Values& values, bool with_types) 
 std::string text_of(const Graph& graph, const std::string& indent) {
   std::string text = fmt::format("{}inputs {}\n", indent, names_of(graph, graph.inputs, true));
   for (const Node& node : graph.nodes) {
-    const auto* map = node.op.as<Map>();
-    text += fmt::format(
-        "{}{} = {}({}) {}", indent, names_of(graph, node.outputs, true), node.op.name(),
-        names_of(graph, node.inputs, false),
-        map != nullptr ? format_as(map->program) : text_of(node.op.attributes(), indent));
+    text +=
+        fmt::format("{}{} = {}({}) {}", indent, names_of(graph, node.outputs, true), node.op.name(),
+                    names_of(graph, node.inputs, false), fields_of(node.op, indent));
     text += node.source.empty() ? "\n" : fmt::format("  # {}\n", node.source);
   }
   return text + fmt::format("{}outputs {}\n", indent, names_of(graph, graph.outputs, false));

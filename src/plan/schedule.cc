@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/ops/control.h"
+#include "graph/ops/custom.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/sources.h"
 #include "plan/waves.h"
@@ -243,6 +244,7 @@ class Planner final : public Lowering {
     } else {
       backend_.lower(op, *this);
       for (int64_t i = 0; i < std::ssize(node.outputs); ++i) output(i);
+      if (op.as<Custom>() != nullptr) isolate_last_step();
     }
     for (const Condition& condition : node.conditions) {
       if (!checked_.insert(condition).second) continue;
@@ -293,6 +295,21 @@ class Planner final : public Lowering {
       results.push_back(add_buffer({.home = Home::Result, .type = graph_.type(output)}));
       operands_[index_of(output)] = results.back();
     }
+  }
+
+  // A step with one task that is alone in its stage runs on the caller's thread, with the pool
+  // idle.
+  void isolate_last_step() {
+    const auto end_stage = [&] {
+      add_step({.control = ReadDims()});
+      schedule_.stages.emplace_back();
+    };
+    std::vector<Step>& steps = schedule_.stages.back().steps;
+    Step step = std::move(steps.back());
+    steps.pop_back();
+    if (!steps.empty()) end_stage();
+    schedule_.stages.back().steps.push_back(std::move(step));
+    end_stage();
   }
 
   void add_step(Step step) {

@@ -308,8 +308,9 @@ class Frame::State {
     const Step& step = bound.stage.steps.back();
     const std::span<const TensorRef> inputs = bound.steps.back().call.in;
     if (const auto* read = step.control.as<ReadDims>()) {
-      const int64_t* sizes = inputs[0].as<int64_t>();
-      for (const Dim& dim : read->defines) set_symbol(*dim.as_symbol(), *sizes++, symbol_values_);
+      for (size_t i = 0; i < read->defines.size(); ++i) {
+        set_symbol(*read->defines[i].as_symbol(), inputs[0].as<int64_t>()[i], symbol_values_);
+      }
       return {};
     }
     const std::span<const InputRef> results = bound.subgraphs->run(inputs, profile);

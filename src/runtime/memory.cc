@@ -124,7 +124,11 @@ void add_constants(const Schedule& schedule, std::map<const std::byte*, int64_t>
 }
 
 ByteSize growable_size(const Module& module, const Schedule& schedule) {
-  if (schedule.stages.size() == 1) return {};
+  const auto may_grow = [](const Stage& stage) {
+    const Step& control = stage.steps.back();
+    return !control.bodies.empty() || !control.control.defines().empty();
+  };
+  if (std::none_of(schedule.stages.begin(), schedule.stages.end() - 1, may_grow)) return {};
   ByteSize size{std::nullopt};
   for (const Node& node : module.graph.nodes) {
     for (const Dim& dim : node.op.defines()) size.unbounded.push_back(format_as(dim));

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "graph/ops/control.h"
+#include "graph/ops/custom.h"
 #include "graph/ops/indexing.h"
 #include "graph/ops/map.h"
 #include "graph/ops/movement.h"
@@ -36,6 +37,7 @@ using KernelOps = std::tuple<
     Conv,
     CountTrue,
     Cumulate,
+    Custom,
     Determinant,
     Dims,
     FindTrue,
