@@ -327,7 +327,7 @@ class Frame::State {
       StepProfile& entry = profile.emplace_back(std::move(timed[i]));
       entry.step = &bound.stage.steps[i];
       describe(entry, bound.steps[i].call);
-      note_use(entry, bound.stage.scratch);
+      note_use(entry, entry.step->scratch);
     }
   }
 
