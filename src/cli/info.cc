@@ -48,7 +48,7 @@ void print_json(const MemoryReport& report, int threads) {
   }
   Json& memory = all["memory"];
   for (const Region& region : report.regions()) {
-    memory[region.name] = {{"device", kDevice},
+    memory[region.name] = {{"device", format_as(region.device)},
                            {"nbytes", json_of(region.size.nbytes)},
                            {"unbounded", region.size.unbounded},
                            {"alignment", region.alignment},
@@ -56,6 +56,7 @@ void print_json(const MemoryReport& report, int threads) {
   }
   memory["lower_bound"] = json_of(report.lower_bound.nbytes);
   memory["without_reuse"] = json_of(report.without_reuse.nbytes);
+  all["on_cpu"] = report.on_cpu;
   all["threads"] = threads;
   fmt::println("{}", all.dump(2, ' ', false, Json::error_handler_t::replace));
 }
@@ -91,7 +92,9 @@ void print_text(const MemoryReport& report, int threads) {
   }
   print_table(tensors, "<<<<>");
 
-  fmt::println("\nmemory on the {}, for {} thread{}", kDevice, threads, threads == 1 ? "" : "s");
+  fmt::println("\nmemory on the {}, for {} thread{}",
+               report.workspace.device == Device::Cpu ? "cpu" : "GPU", threads,
+               threads == 1 ? "" : "s");
   Rows regions;
   for (const Region& region : report.regions()) {
     regions.push_back({std::string(region.name), text_of(region.size),
@@ -102,6 +105,7 @@ void print_text(const MemoryReport& report, int threads) {
     regions.push_back({"  without reuse", text_of(report.without_reuse)});
   }
   print_table(regions, "<><<<");
+  if (!report.on_cpu.empty()) fmt::println("\non the cpu\n{}", fmt::join(report.on_cpu, "\n"));
 }
 
 }  // namespace

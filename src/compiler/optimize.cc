@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kCustomPass = "custom";
 
-std::vector<Pass> builtin_passes(const Module& /*module*/) {
+std::vector<Pass> builtin_passes(const Module& module) {
   using namespace rules;
   const Rewrite views{"merge-views", "Joins views, and drops those that change nothing",
                       merge_views};
@@ -36,6 +36,7 @@ std::vector<Pass> builtin_passes(const Module& /*module*/) {
       {"nest-concats", "Makes a Concat inside one that extends it", nest_concats()},
       {"pack-weights", "Stores weights as the kernels read them fastest", pack_weights()},
   };
+  if (module.device != Device::Cpu) encode.clear();  // they suit only the CPU's kernels
   return {{"simplify", 3, std::move(simplify)},
           {"fuse", 3, std::move(fuse)},
           {"encode", 1, std::move(encode)}};

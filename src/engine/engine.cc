@@ -16,6 +16,7 @@ namespace ingot {
 namespace {
 
 Tensor copy_of(const TensorView& view) {
+  require_on_host("input", view);
   Tensor tensor(view.dtype, {view.dims.begin(), view.dims.end()});
   std::ranges::copy(checked_bytes("input", view), tensor.mutable_data());
   return tensor;
@@ -32,10 +33,12 @@ Module compile_module(const OnnxSource& source, const CompileOptions& options) {
   Module module = import_onnx(source, options.import);
   module.states = options.states;
   module.precision = options.precision;
+  module.device = options.device;
   if (options.observe) options.observe("import", module.graph);
   if (options.optimize) optimize(module, options.observe);
   module.budget.bytes = options.max_workspace;
-  if (options.optimize || options.max_workspace >= 0) {
+  // A GPU is fastest on the whole batch, so only a budget slices it there.
+  if ((options.optimize && options.device == Device::Cpu) || options.max_workspace >= 0) {
     module.budget.batch = independent_batch(module);
   }
   return module;
@@ -218,6 +221,7 @@ std::shared_ptr<Model> open_onnx(Source source, const CompileOptions& options, i
       throw;
     }
     PendingModule pending{compiler->ports(), needs.what()};
+    pending.ports.device = options.device;
     return std::make_shared<Model>(std::move(pending), threads, std::move(compiler));
   }
 }

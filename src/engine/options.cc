@@ -51,12 +51,6 @@ DimOption parse_dim_option(std::string_view text) {
   return parse_size(text);
 }
 
-// `unbuilt` is a choice that the design has and this release lacks.
-void require_choice(std::string_view value, std::string_view built, std::string_view unbuilt) {
-  if (value == unbuilt) throw Unsupported("{} is not in this release, which has {}", value, built);
-  if (value != built) throw InvalidArgument("expected {}, got {:?}", built, value);
-}
-
 void apply(CompileOptions& options, std::string_view key, std::string_view value) {
   ImportOptions& import = options.import;
   if (key == "dim") {
@@ -72,7 +66,10 @@ void apply(CompileOptions& options, std::string_view key, std::string_view value
     }
     options.precision = value == "fast" ? Precision::Fast : Precision::F32;
   } else if (key == "device") {
-    require_choice(value, "cpu", "cuda");
+    if (value != "cpu" && value != "cuda") {
+      throw InvalidArgument("expected cpu or cuda, got {:?}", value);
+    }
+    options.device = value == "cuda" ? Device::Cuda : Device::Cpu;
   } else if (key == "opt") {
     if (value != "all" && value != "none") {
       throw InvalidArgument("expected all or none, got {:?}", value);
@@ -108,6 +105,7 @@ std::string fingerprint(const CompileOptions& options) {
                                  import.share_dim_names, import.overridable, import.unbound,
                                  import.ranks, import.examples);
   if (options.precision == Precision::Fast) text += " fast";
+  if (options.device == Device::Cuda) text += " cuda";
   const auto spell = []<class T>(const T& dim) {
     if constexpr (std::is_same_v<T, Interval>) {
       return fmt::format(" {}..{}", dim.lo, dim.hi);

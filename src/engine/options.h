@@ -15,6 +15,7 @@ struct CompileOptions {
   ImportOptions import;
   bool optimize = true;
   Precision precision = Precision::F32;
+  Device device = Device::Cpu;
   std::vector<StateLink> states;
   int64_t max_workspace = -1;  // in bytes; negative for no limit
   PassObserver observe;        // not called for what the cache holds

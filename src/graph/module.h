@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/device.h"
 #include "graph/graph.h"
 
 namespace ingot {
@@ -110,11 +111,12 @@ struct Module {
   std::vector<StateLink> states;
   Budget budget;
   Precision precision = Precision::F32;
+  Device device = Device::Cpu;
 
   // Everything but the graph and the symbols.
   auto fields() {
     return std::tie(inputs, outputs, frozen_inputs, shares_dim_names, rank_conditions, metadata,
-                    states, budget, precision);
+                    states, budget, precision, device);
   }
 };
 

@@ -99,6 +99,8 @@ class Backend {
   virtual void copy(const Operand& from, const Operand& to, Lowering& lowering) const = 0;
   // May merge steps and shrink the buffers between them, before memory is planned.
   virtual void regroup(Schedule& schedule) const = 0;
+  // The back end of the bodies of If and Loop.
+  virtual const Backend& for_subgraphs() const { return *this; }
 };
 
 }  // namespace ingot

@@ -280,7 +280,8 @@ class Planner final : public Lowering {
     for (int64_t i = 0; i < input_count(); ++i) step.launch.in.push_back(dense_input(i));
     for_each_leaf(node.op.attributes(), [&](const Attribute& leaf) {
       if (const auto* body = std::get_if<GraphPtr>(&leaf.value)) {
-        step.bodies.push_back(Planner(**body, backend_, schedule_.threads, symbols_).plan());
+        step.bodies.push_back(
+            Planner(**body, backend_.for_subgraphs(), schedule_.threads, symbols_).plan());
       }
     });
     add_step(std::move(step));

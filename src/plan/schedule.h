@@ -5,11 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "core/device.h"
 #include "graph/graph.h"
 #include "plan/arena.h"
 #include "plan/backend.h"
 
 namespace ingot {
+
+class DeviceProgram;
 
 struct Buffer {
   enum class Home : uint8_t {
@@ -18,6 +21,9 @@ struct Buffer {
     Output,    // the caller's output number `index`
     Arena,     // in the arena of `stage`
     Result,    // owned by the If or Loop that made it
+    // Only in a schedule for a GPU, where inputs, outputs and arenas are on the device.
+    Resident,   // on the device for good: `constant`, or a constant that is derived from others
+    HostArena,  // in the host arena of `stage`
   };
 
   Home home = Home::Arena;
@@ -35,6 +41,7 @@ struct Step {
   Dim runs = 1;                          // 0 for the sizes at which other steps do its work
   bool waits = true;     // false if it is independent of all steps since the last one that waits
   uint32_t scratch = 0;  // a buffer of [threads, bytes], which the steps of a wave share
+  Device device = Device::Cpu;  // a GPU's steps go to its Queue
 
   Op control;                    // ReadDims, If or Loop, which the runtime carries out
   std::vector<Schedule> bodies;  // one for each subgraph
@@ -51,6 +58,7 @@ struct Stage {
   std::vector<Check> checks;
   std::vector<Step> steps;
   Arena arena;  // the first stage's is the workspace; the others grow in the context
+  Arena host_arena;
 };
 
 struct Schedule {
@@ -59,7 +67,8 @@ struct Schedule {
   std::vector<Stage> stages;
   Types inputs;
   Types outputs;
-  std::vector<uint32_t> binds;  // the symbols that the inputs' dims set
+  std::vector<uint32_t> binds;             // the symbols that the inputs' dims set
+  std::shared_ptr<DeviceProgram> program;  // null unless the schedule is for a GPU
 };
 
 // Throws InvalidModel if a symbol is used before it is set.

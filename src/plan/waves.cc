@@ -34,10 +34,11 @@ std::vector<Wave> form_waves(Schedule& schedule, std::vector<Use>& uses) {
   const auto wave = [&] { return std::ssize(waves) - 1; };
   const auto is_being_written = [&](const Operand& x) { return uses[x.buffer].written == wave(); };
   const auto is_being_read = [&](const Operand& x) { return uses[x.buffer].read == wave(); };
+  const bool is_serial = schedule.threads == 1 && !schedule.program;
   for (uint32_t stage = 0; stage < schedule.stages.size(); ++stage) {
     std::vector<Step>& steps = schedule.stages[stage].steps;
     for (Step& step : steps) {
-      step.waits = step.waits || schedule.threads == 1 || &step == steps.data() || !step.kernel ||
+      step.waits = step.waits || is_serial || &step == steps.data() || !step.kernel ||
                    std::ranges::any_of(step.launch.in, is_being_written) ||
                    std::ranges::any_of(step.launch.out, is_being_read);
       if (step.waits) waves.push_back({stage, {&step, 1}});
@@ -87,7 +88,10 @@ void add_scratch(Schedule& schedule, std::span<const Wave> waves,
     }
     const auto index = static_cast<uint32_t>(schedule.buffers.size());
     const Dim lane = ceil_div(most_scratch(all.steps), kAlignment) * kAlignment;
-    schedule.buffers.push_back({.stage = all.stage, .type = {DType::U8, {schedule.threads, lane}}});
+    schedule.buffers.push_back(
+        {.home = schedule.program ? Buffer::Home::HostArena : Buffer::Home::Arena,
+         .stage = all.stage,
+         .type = {DType::U8, {schedule.threads, lane}}});
     lifetimes[all.stage].push_back({index, first, end - 1, typical_bytes(schedule.buffers[index])});
     for (Step& step : all.steps) step.scratch = index;
   }
@@ -103,7 +107,9 @@ void plan_memory(Schedule& schedule) {
   for (uint32_t index = 0; index < uses.size(); ++index) {
     const Buffer& buffer = schedule.buffers[index];
     const Use& use = uses[index];
-    if (buffer.home != Buffer::Home::Arena || use.last < 0) continue;
+    const bool is_planned =
+        buffer.home == Buffer::Home::Arena || buffer.home == Buffer::Home::HostArena;
+    if (!is_planned || use.last < 0) continue;
     const int64_t bytes = typical_bytes(buffer);
     lifetimes[buffer.stage].push_back({index, use.first, use.last, bytes});
     growth[use.first] += static_cast<double>(bytes);
@@ -113,6 +119,11 @@ void plan_memory(Schedule& schedule) {
   for (size_t i = 0; i < waves.size(); ++i) waves[i].tensors = live += growth[i];
   add_scratch(schedule, waves, lifetimes);
   for (size_t i = 0; i < lifetimes.size(); ++i) {
+    const auto on_host = std::ranges::stable_partition(lifetimes[i], [&](const Lifetime& lifetime) {
+      return schedule.buffers[lifetime.buffer].home == Buffer::Home::Arena;
+    });
+    schedule.stages[i].host_arena = Arena({on_host.begin(), on_host.end()});
+    lifetimes[i].erase(on_host.begin(), on_host.end());
     schedule.stages[i].arena = Arena(std::move(lifetimes[i]));
   }
 }

@@ -20,8 +20,14 @@ bool holds(const TensorView& tensor, const Tensor& value) {
 
 }  // namespace
 
-TensorView view_of(std::string_view name, const Tensor& tensor) {
-  return {name, tensor.dtype(), tensor.dims(), tensor.data()};
+TensorView view_of(std::string_view name, const Tensor& tensor, Device device) {
+  return {name, tensor.dtype(), tensor.dims(), tensor.data(), device};
+}
+
+void require_on_host(std::string_view role, const TensorView& tensor) {
+  if (tensor.device == Device::Cpu) return;
+  throw InvalidArgument("{} {:?} is read by the host: expected it on the cpu, got it on {}", role,
+                        tensor.name, tensor.device);
 }
 
 std::span<const std::byte> checked_bytes(std::string_view role, const TensorView& tensor) {
@@ -110,8 +116,9 @@ std::optional<BrokenAssumption> Arguments::add(std::string_view role, size_t ind
     throw InvalidArgument("{} {:?}: expected {}, got {}", role, port.name, port.dtype,
                           tensor.dtype);
   }
-  refs_[index] = {checked_bytes(role, tensor).data(), tensor.dims};
+  refs_[index] = {checked_bytes(role, tensor).data(), tensor.dims, tensor.device};
   is_given_[index] = true;
+  if (port.binding == Port::Binding::Fixed) require_on_host(role, tensor);
   if (port.binding == Port::Binding::Fixed && !holds(tensor, port.value)) {
     return BrokenAssumption{
         Kind::Value, fmt::format("{} {:?} differs from the value compiled in", role, port.name)};

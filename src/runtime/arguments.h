@@ -20,9 +20,13 @@ struct TensorView {
   DType dtype = DType::F32;
   std::span<const int64_t> dims;
   const void* data = nullptr;
+  Device device = Device::Cpu;
 };
 
-TensorView view_of(std::string_view name, const Tensor& tensor);
+TensorView view_of(std::string_view name, const Tensor& tensor, Device device = Device::Cpu);
+
+// For data that the host itself must read.
+void require_on_host(std::string_view role, const TensorView& tensor);
 
 // Checks the dims, and that the data is there and aligned to its elements. `role` is a word such as
 // "input", for messages.

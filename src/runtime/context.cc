@@ -55,12 +55,16 @@ struct Context::Runner {
   explicit Runner(std::shared_ptr<const Executable> shared)
       : executable(std::move(shared)),
         arguments(executable->module()),
-        frame(executable->schedule(), executable->module().symbols.size()) {
+        staging(executable->schedule().program ? std::make_unique<Staging>(executable->schedule())
+                                               : nullptr),
+        frame(executable->schedule(), executable->module().symbols.size(),
+              staging ? &staging->queue() : nullptr) {
     if (executable->module().budget.batch >= 0) slicer.emplace(*executable);
   }
 
   std::shared_ptr<const Executable> executable;
   Arguments arguments;
+  std::unique_ptr<Staging> staging;  // only for a GPU
   Frame frame;
   std::optional<Slicer> slicer;
 };
@@ -96,8 +100,13 @@ void Context::lock() {
   }
 }
 
-void Context::set_workspace(std::optional<std::span<std::byte>> memory) {
+void Context::set_workspace(std::optional<std::span<std::byte>> memory, Device device) {
   if (memory) {
+    const Device needed = model_->module().device;
+    if (device != needed) {
+      throw InvalidArgument("workspace: expected {} memory, got {} memory", needed, device);
+    }
+    check_memory(needed, device, "the workspace", "", *memory);
     const std::shared_ptr<const Model::Snapshot> snapshot = model_->snapshot();
     const int64_t least = snapshot->variants.empty()
                               ? 0
@@ -112,12 +121,21 @@ void Context::set_workspace(std::optional<std::span<std::byte>> memory) {
     }
     require_apart_from_weights({"the workspace", "", *memory}, *snapshot);
     own_workspace_ = {};
+    own_device_workspace_ = DeviceBuffer();
   }
   given_workspace_ = memory;
 }
 
+void Context::set_stream(CallerStream stream) {
+  if (stream && model_->module().device == Device::Cpu) {
+    throw InvalidArgument("a stream is for a model on cuda, and this one is compiled for the cpu");
+  }
+  stream_ = stream;
+}
+
 void Context::run(std::span<const TensorView> inputs, std::span<const TensorView> out,
                   std::vector<StepProfile>* profile) {
+  check_places(inputs, out);
   for (int compilations = 0;; ++compilations) {
     const std::shared_ptr<const Model::Snapshot> snapshot = model_->snapshot();
     std::optional<BrokenAssumption> broken;
@@ -153,7 +171,8 @@ std::optional<BrokenAssumption> Context::match(Runner& runner, const Model::Snap
     if (auto broken = arguments.add_input(input)) return broken;
   }
   for (const auto& [name, tensor] : snapshot.weights) {
-    if (auto broken = arguments.add("weight", view_of(name, tensor))) return broken;
+    if (auto broken = arguments.add("weight", view_of(name, tensor, model_->module().device)))
+      return broken;
   }
   // States that are set go first, since they may tell the sizes of those that are not.
   for (const bool is_set : {true, false}) {
@@ -189,11 +208,15 @@ void Context::execute(Runner& runner, const Model::Snapshot& snapshot,
   runner.executable->check_weights();
   if (!std::exchange(has_reserved_, true)) reserve_for_largest(*runner.executable);
 
-  if (runner.slicer) {
-    runner.slicer->run(runner.frame, runner.arguments.refs(), runner.arguments.symbols(), *this,
-                       profile);
+  const auto run = [&](std::span<const InputRef> refs, RunMemory& memory) {
+    if (!runner.slicer) return runner.frame.run(refs, memory, profile);
+    runner.slicer->run(runner.frame, refs, runner.arguments.symbols(), memory, profile);
+  };
+  if (runner.staging) {
+    runner.staging->queue().use_stream(stream_);
+    runner.staging->run(runner.arguments.refs(), out, *this, run);
   } else {
-    runner.frame.run(runner.arguments.refs(), *this, profile);
+    run(runner.arguments.refs(), *this);
   }
   for (State& state : states_) {
     std::swap(state.current, state.next);
@@ -209,11 +232,22 @@ void Context::reserve_for_largest(const Executable& executable) {
   };
   if (symbols.empty() || !std::ranges::all_of(symbols, is_bounded)) return;
   const MemoryReport report = memory_report(executable);
-  if (!given_workspace_) own_workspace_.reserve(to_reserve(report.workspace.size));
+  if (!given_workspace_) own_workspace(to_reserve(report.workspace.size));
   for (Target& target : targets_) {
     if (target.result == nullptr) continue;
     target.result->owner = std::make_shared<AlignedBuffer>(
         to_reserve(report.outputs[target.result - outputs_.data()].size));
+  }
+}
+
+void Context::check_places(std::span<const TensorView> inputs,
+                           std::span<const TensorView> out) const {
+  const Device device = model_->module().device;
+  for (const auto& [role, tensors] : {std::pair("input", inputs), std::pair("output", out)}) {
+    for (const TensorView& tensor : tensors) {
+      if (device == Device::Cpu && tensor.device == Device::Cpu) continue;
+      check_memory(device, tensor.device, role, tensor.name, checked_bytes(role, tensor));
+    }
   }
 }
 
@@ -245,6 +279,11 @@ void Context::check_overlaps(const Model::Snapshot& snapshot, std::span<const Te
   for (size_t i = 0; i < out.size(); ++i) require_alone(extent_of("output", out[i]), out.first(i));
 }
 
+std::byte* Context::own_workspace(int64_t bytes) {
+  return model_->module().device == Device::Cpu ? own_workspace_.reserve(bytes)
+                                                : own_device_workspace_.reserve(bytes);
+}
+
 std::byte* Context::workspace(int64_t arena_bytes) {
   const int64_t bytes = workspace_for_arena(arena_bytes);
   const int64_t budget = model_->module().budget.bytes;
@@ -253,7 +292,7 @@ std::byte* Context::workspace(int64_t arena_bytes) {
         "these inputs need a workspace of {} bytes on {} threads, and the model's budget is {}",
         bytes, model_->threads(), budget);
   }
-  if (!given_workspace_) return own_workspace_.reserve(bytes);
+  if (!given_workspace_) return own_workspace(bytes);
   if (std::ssize(*given_workspace_) < bytes) {
     throw InvalidArgument("workspace: expected at least {} bytes for these inputs, got {}", bytes,
                           given_workspace_->size());
@@ -277,11 +316,13 @@ std::byte* Context::output(size_t index, std::span<const int64_t> dims, int64_t 
     }
     if (owner) target.spare = std::exchange(owner, nullptr);
     tensor.data = target.given->data;
+    tensor.device = target.given->device;
   } else {
     if (owner.use_count() != 1) std::swap(owner, target.spare);
     if (owner.use_count() != 1) owner = std::make_shared<AlignedBuffer>();
     std::atomic_thread_fence(std::memory_order_acquire);  // after whoever let go of it
     tensor.data = owner->reserve(bytes);
+    tensor.device = Device::Cpu;
   }
   return static_cast<std::byte*>(const_cast<void*>(tensor.data));
 }
@@ -312,6 +353,7 @@ TensorView Context::state(std::string_view name) {
 
 void Context::set_state(const TensorView& tensor) {
   State& state = state_named(tensor.name);
+  require_on_host("state", tensor);
   if (const auto broken = fresh_arguments().add("state", tensor)) {
     throw InvalidArgument("{}", broken->problem);
   }

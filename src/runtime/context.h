@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/aligned_buffer.h"
+#include "runtime/device.h"
 #include "runtime/frame.h"
 #include "runtime/model.h"
 
@@ -31,7 +32,9 @@ class Context final : private RunMemory {
   void unlock() { is_busy_.clear(std::memory_order_release); }
 
   // Later runs use this memory. None goes back to memory of the context's own.
-  void set_workspace(std::optional<std::span<std::byte>> memory);
+  void set_workspace(std::optional<std::span<std::byte>> memory, Device device = Device::Cpu);
+  // Later runs put their work on this CUDA stream. They still wait for it before they return.
+  void set_stream(CallerStream stream);
 
   // Outputs named in `out` are written there. If the run fails, the state stays as it was.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> out = {},
@@ -81,9 +84,11 @@ class Context final : private RunMemory {
                                         std::span<const TensorView> inputs);
   void execute(Runner& runner, const Model::Snapshot& snapshot, std::span<const TensorView> inputs,
                std::span<const TensorView> out, std::vector<StepProfile>* profile);
+  std::byte* own_workspace(int64_t bytes);
   void reserve_for_largest(const Executable& executable);
   void check_overlaps(const Model::Snapshot& snapshot, std::span<const TensorView> inputs,
                       std::span<const TensorView> out) const;
+  void check_places(std::span<const TensorView> inputs, std::span<const TensorView> out) const;
   size_t target_index(std::string_view name) const;
   State& state_named(std::string_view name);
   Arguments& fresh_arguments();
@@ -93,6 +98,8 @@ class Context final : private RunMemory {
   std::vector<std::unique_ptr<Runner>> runners_;  // one for each of the model's variants
   std::optional<std::span<std::byte>> given_workspace_;
   AlignedBuffer own_workspace_;
+  DeviceBuffer own_device_workspace_;
+  CallerStream stream_;
   bool has_reserved_ = false;
   std::vector<State> states_;
   std::vector<Target> targets_;

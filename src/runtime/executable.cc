@@ -5,6 +5,7 @@
 
 #include "cpu/backend.h"
 #include "runtime/arguments.h"
+#include "runtime/device.h"
 
 namespace ingot {
 namespace {
@@ -74,11 +75,17 @@ const Graph& verified(const Module& module) {
   return graph;
 }
 
+Schedule schedule_of(const Module& module, int threads) {
+  const Graph& graph = verified(module);
+  return module.device == Device::Cpu ? make_schedule(graph, cpu::backend(), threads)
+                                      : accelerator().plan(module, cpu::backend(), threads);
+}
+
 }  // namespace
 
 Executable::Executable(StoredModule stored, int threads)
     : module_(std::move(stored.module)),
-      schedule_(make_schedule(verified(module_), cpu::backend(), threads)),
+      schedule_(schedule_of(module_, threads)),
       weights_(std::move(stored.weights)) {}
 
 void Executable::check_weights() const {

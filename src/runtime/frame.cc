@@ -7,6 +7,7 @@
 #include "core/dim_program.h"
 #include "graph/ops/sources.h"
 #include "runtime/control.h"
+#include "runtime/device.h"
 #include "runtime/thread_pool.h"
 
 namespace ingot {
@@ -64,6 +65,11 @@ struct BoundStage final : Work {
 
   void run(size_t step, int64_t task, int lane) override {
     const BoundStep& bound = steps[step];
+    if (stage.steps[step].device != Device::Cpu) {  // alone, to be timed
+      const Queue::Item item{&stage.steps[step], &bound.call};
+      queue->run({&item, 1});
+      return queue->wait();
+    }
     std::byte* scratch = bound.scratch + (lane * bound.lane_bytes);
     with_context(stage.steps[step].source, [&] { bound.kernel->run(bound.call, {task, scratch}); });
   }
@@ -89,14 +95,20 @@ struct BoundStage final : Work {
 
   int64_t arena_bytes = 0;
   AlignedBuffer arena;  // unused in the first stage, whose arena is the workspace
+
+  // Only with a GPU. `arena` is then the host's, in any stage.
+  Queue* queue = nullptr;
+  DeviceBuffer device_arena;
+  int64_t host_arena_bytes = 0;
 };
 
 }  // namespace
 
 class Frame::State {
  public:
-  State(const Schedule& schedule, std::span<int64_t> symbol_values)
+  State(const Schedule& schedule, std::span<int64_t> symbol_values, Queue* queue = nullptr)
       : schedule_(schedule),
+        queue_(queue),
         symbol_values_(symbol_values),
         bytes_(schedule.buffers.size()),
         offsets_(schedule.buffers.size()),
@@ -105,8 +117,10 @@ class Frame::State {
     for (uint32_t index = 0; index < schedule.buffers.size(); ++index) {
       const Buffer& buffer = schedule.buffers[index];
       addresses_[index] = const_cast<std::byte*>(buffer.constant.data());
+      if (buffer.home == Home::Resident) addresses_[index] = queue->resident(index);
       if (buffer.home == Home::Input) inputs_.push_back(index);
-      if (buffer.home == Home::Arena || buffer.home == Home::Output) {
+      if (buffer.home == Home::Arena || buffer.home == Home::HostArena ||
+          buffer.home == Home::Output) {
         sized[buffer.stage].push_back(index);
       }
     }
@@ -128,7 +142,7 @@ class Frame::State {
       }
       check_arrivals(bound, arrivals);
       locate(bound, memory);
-      profile != nullptr ? run_profiled(bound, *profile) : bound.job.run(bound);
+      profile != nullptr ? run_profiled(bound, *profile) : run_steps(bound);
       if (index + 1 < stages_.size()) {
         with_context(control_of(index).source, [&] { arrivals = run_control(bound, profile); });
       }
@@ -138,7 +152,8 @@ class Frame::State {
   int64_t growable_bytes() const {
     int64_t bytes = 0;
     for (const BoundStage& bound : stages_) {
-      bytes += bound.arena.capacity() + (bound.subgraphs ? bound.subgraphs->growable_bytes() : 0);
+      bytes += bound.arena.capacity() + bound.device_arena.capacity() +
+               (bound.subgraphs ? bound.subgraphs->growable_bytes() : 0);
     }
     return bytes;
   }
@@ -179,6 +194,7 @@ class Frame::State {
     BoundStage& bound =
         stages_.emplace_back(stage, stage.steps.size() - (has_control ? 1 : 0), schedule_.threads);
     bound.first_slot = dims_.size();
+    bound.queue = queue_;
 
     std::vector<uint32_t> unset;
     if (index == 0) {
@@ -261,6 +277,7 @@ class Frame::State {
                                    size_of(schedule_.buffers[buffer].type.dtype));
     }
     bound.arena_bytes = bound.stage.arena.place(bytes_, offsets_);
+    bound.host_arena_bytes = bound.stage.host_arena.place(bytes_, offsets_);
 
     for (size_t i = 0; i < bound.tensors.size(); ++i) {
       const TensorRef& tensor = bound.tensors[i];
@@ -278,7 +295,7 @@ class Frame::State {
       const Step& step = bound.stage.steps[i];
       const auto has_elements = [](const TensorRef& t) { return checked_product(t.dims) != 0; };
       bound.steps[i].lane_bytes = bytes_[step.scratch] / schedule_.threads;
-      bound.tasks[i] = {0, step.waits};
+      bound.tasks[i] = {0, step.waits || queue_ != nullptr};
       if (dims_[bound.steps[i].runs] == 0 || std::ranges::none_of(call.out, has_elements)) continue;
       with_context(step.source,
                    [&] { bound.tasks[i].tasks = bound.steps[i].kernel->prepare(call); });
@@ -287,14 +304,20 @@ class Frame::State {
     bound.is_sized = true;
   }
 
+  std::byte* arena_of(BoundStage& bound, RunMemory& memory) const {
+    if (&bound == &stages_.front()) return memory.workspace(bound.arena_bytes);
+    return queue_ != nullptr ? bound.device_arena.reserve(bound.arena_bytes)
+                             : grow(bound.arena, bound.arena_bytes);
+  }
+
   void locate(BoundStage& bound, RunMemory& memory) {
-    std::byte* arena = &bound == &stages_.front() ? memory.workspace(bound.arena_bytes)
-                                                  : grow(bound.arena, bound.arena_bytes);
+    std::byte* arena = arena_of(bound, memory);
+    std::byte* host_arena = queue_ != nullptr ? grow(bound.arena, bound.host_arena_bytes) : nullptr;
     for (const auto& [index, shape] : bound.buffers) {
       const Buffer& buffer = schedule_.buffers[index];
-      addresses_[index] = buffer.home == Home::Arena
-                              ? arena + offsets_[index]
-                              : memory.output(buffer.index, shape.in(bound.numbers), bytes_[index]);
+      addresses_[index] = buffer.home == Home::Output
+                              ? memory.output(buffer.index, shape.in(bound.numbers), bytes_[index])
+                              : (buffer.home == Home::Arena ? arena : host_arena) + offsets_[index];
     }
     for (size_t i = 0; i < bound.tensors.size(); ++i) {
       bound.tensors[i].data = addresses_[bound.operands[i].buffer] + bound.operands[i].offset;
@@ -302,6 +325,32 @@ class Frame::State {
     for (size_t i = 0; i < bound.tasks.size(); ++i) {
       bound.steps[i].scratch = addresses_[bound.stage.steps[i].scratch];
     }
+  }
+
+  void run_steps(BoundStage& bound) {
+    if (queue_ == nullptr) return bound.job.run(bound);
+    const std::vector<Step>& steps = bound.stage.steps;
+    const size_t count = bound.tasks.size();
+    // The GPU and the CPU take turns.
+    for (size_t next = 0; next < count;) {
+      queued_.clear();
+      for (bool waits = true; next < count && steps[next].device != Device::Cpu; ++next) {
+        waits = waits || steps[next].waits;
+        if (bound.tasks[next].tasks == 0) continue;
+        queued_.push_back({&steps[next], &bound.steps[next].call, std::exchange(waits, false)});
+      }
+      queue_->run(queued_);
+      if (next == count) break;
+      queue_->wait();
+      host_tasks_.assign(count, {});
+      for (; next < count && steps[next].device == Device::Cpu; ++next) {
+        host_tasks_[next] = bound.tasks[next];
+      }
+      bound.job.deal(host_tasks_);
+      bound.job.run(bound);
+      bound.job.deal(bound.tasks);
+    }
+    if (count < steps.size()) queue_->wait();  // for the control step
   }
 
   std::span<const InputRef> run_control(BoundStage& bound, std::vector<StepProfile>* profile) {
@@ -355,6 +404,9 @@ class Frame::State {
   }
 
   const Schedule& schedule_;
+  Queue* queue_;
+  std::vector<Queue::Item> queued_;
+  std::vector<Job::Step> host_tasks_;
   std::span<int64_t> symbol_values_;
   DimProgram dims_;
   std::deque<BoundStage> stages_;
@@ -367,8 +419,8 @@ class Frame::State {
   std::vector<std::byte*> addresses_;
 };
 
-Frame::Frame(const Schedule& schedule, size_t symbols)
-    : own_symbols_(symbols), state_(std::make_unique<State>(schedule, own_symbols_)) {}
+Frame::Frame(const Schedule& schedule, size_t symbols, Queue* queue)
+    : own_symbols_(symbols), state_(std::make_unique<State>(schedule, own_symbols_, queue)) {}
 
 Frame::Frame(const Schedule& schedule, std::span<int64_t> symbol_values)
     : state_(std::make_unique<State>(schedule, symbol_values)) {}

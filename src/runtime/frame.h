@@ -11,10 +11,13 @@
 
 namespace ingot {
 
+class Queue;
+
 // Dense, row-major, and of the dtype and rank that the schedule states.
 struct InputRef {
   const std::byte* data = nullptr;
   std::span<const int64_t> dims;
+  Device device = Device::Cpu;
 };
 
 // The memory that a run does not own. Each method is called once a run for each thing, as soon as
@@ -32,8 +35,9 @@ class RunMemory {
 // time. A run allocates only when memory whose size depends on data has to grow.
 class Frame {
  public:
-  // The schedule outlives the frame. `symbols` counts those of the whole model.
-  Frame(const Schedule& schedule, size_t symbols);
+  // The schedule outlives the frame. `symbols` counts those of the whole model. A schedule for a
+  // GPU needs a queue, takes all its memory there, and may leave work under way.
+  Frame(const Schedule& schedule, size_t symbols, Queue* queue = nullptr);
   // For a subgraph, which shares the symbols of the graphs around it.
   Frame(const Schedule& schedule, std::span<int64_t> symbol_values);
   ~Frame();

@@ -123,6 +123,21 @@ void add_constants(const Schedule& schedule, std::map<const std::byte*, int64_t>
   }
 }
 
+// What differs on a GPU. States stay on the host.
+void describe_device(const Schedule& schedule, Substitution& sizes, MemoryReport& report) {
+  report.weights.device = report.workspace.device = report.growable.device = Device::Cuda;
+  report.weights.size = {};
+  for (const Buffer& buffer : schedule.buffers) {
+    if (buffer.home == Buffer::Home::Resident) report.weights.size += sizes.size(buffer.type);
+  }
+  for (const Stage& stage : schedule.stages) {
+    for (const Step& step : stage.steps) {
+      const bool is_listed = !report.on_cpu.empty() && report.on_cpu.back() == step.source;
+      if (step.device == Device::Cpu && !is_listed) report.on_cpu.push_back(step.source);
+    }
+  }
+}
+
 ByteSize growable_size(const Module& module, const Schedule& schedule) {
   const auto may_grow = [](const Stage& stage) {
     const Step& control = stage.steps.back();
@@ -208,6 +223,7 @@ MemoryReport memory_report(const Executable& executable, const InputShapes& shap
   report.lower_bound = arena.lower_bound;
   report.without_reuse = arena.without_reuse;
   report.growable.size = growable_size(module, schedule);
+  if (schedule.program) describe_device(schedule, sizes, report);
   return report;
 }
 

@@ -13,9 +13,8 @@
 
 namespace ingot {
 
-// All that a caller sees is dense and row-major, in the CPU's memory.
+// All that a caller sees is dense and row-major.
 inline constexpr std::string_view kLayout = "row-major";
-inline constexpr std::string_view kDevice = "cpu";
 
 // A workspace has room to be aligned further, so that what malloc or numpy gives will do.
 inline constexpr int64_t kWorkspaceAlignment = 16;
@@ -47,6 +46,7 @@ struct Region {
   bool is_movable = false;  // its address may change between runs
   ByteSize size;
   int64_t alignment = kAlignment;
+  Device device = Device::Cpu;
 };
 
 struct MemoryReport {
@@ -64,6 +64,9 @@ struct MemoryReport {
   // buffers.
   ByteSize lower_bound;
   ByteSize without_reuse;
+
+  // For a GPU, the sources of the steps that run on the CPU instead.
+  std::vector<std::string> on_cpu;
 
   std::vector<Region> regions() const { return {weights, state, workspace, growable}; }
 };

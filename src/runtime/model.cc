@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/context.h"
+#include "runtime/device.h"
 #include "runtime/machine.h"
 
 namespace ingot {
@@ -23,6 +24,18 @@ void check_weights(const Module& module, const NamedTensors& weights) {
     }
     if (const auto broken = arguments.add("weight", view_of(name, tensor))) {
       throw InvalidArgument("{}", broken->problem);
+    }
+  }
+}
+
+void check_places(const Module& module, const NamedTensors& weights, bool pack, Device device) {
+  for (const auto& [name, tensor] : weights) {
+    const TensorView view = view_of(name, tensor, device);
+    check_memory(module.device, device, "weight", name, checked_bytes("weight", view));
+    if (pack) require_on_host("packed weight", view);
+    if (!pack && device != module.device) {
+      throw InvalidArgument("weight {:?} is read in place: expected it on {}, or else pack it",
+                            name, module.device);
     }
   }
 }
@@ -81,8 +94,9 @@ void Model::save(const std::string& path, const SaveOptions& options) const {
   save_module(saved->module(), path, options);
 }
 
-void Model::bind(const NamedTensors& weights, bool pack) {
+void Model::bind(const NamedTensors& weights, bool pack, Device device) {
   check_weights(executable()->module(), weights);
+  check_places(module(), weights, pack, device);
   const std::lock_guard lock(changing_);
   Snapshot next = *snapshot();
   bool packs_anew = false;

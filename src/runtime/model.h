@@ -69,8 +69,9 @@ class Model {
   MemoryReport memory(const InputShapes& shapes = {}) const;
   void save(const std::string& path, const SaveOptions& options = {}) const;
 
-  // Takes effect for runs that start afterwards. If one weight is refused, none is bound.
-  void bind(const NamedTensors& weights, bool pack);
+  // Takes effect for runs that start afterwards. If one weight is refused, none is bound. Those
+  // that are read in place lie on the model's device, and those to pack on the host.
+  void bind(const NamedTensors& weights, bool pack, Device device = Device::Cpu);
 
   // A context that no one else is using, which returns to the model's pool when dropped.
   struct Return {

@@ -116,7 +116,7 @@ def test_binds_weights_and_sets_states_from_files():
         ("compile m.onnx -o m.onnx", "would replace the model"),
         ("compile m.onnx -o no/m.ingot", "cannot write no/m.ingot"),
         ("compile m.onnx -o m.ingot --precision f16", "expected f32 or fast"),
-        ("compile m.onnx -o m.ingot --device cuda", "cuda is not in this release"),
+        ("compile m.onnx -o m.ingot --device tpu", "expected cpu or cuda"),
         ("compile m.onnx -o m.ingot --dim batch", "expected NAME=LOW..HIGH"),
         ("compile m.onnx -o m.ingot --dim batch=8..2", "empty"),
         ("compile m.onnx -o m.ingot --shape x=-1,24", 'got "-1"'),

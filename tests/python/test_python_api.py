@@ -110,7 +110,7 @@ def test_lists_are_not_rounded_or_wrapped(value):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"device": "cuda"}, ingot.Unsupported, "cuda is not in this release"),
+        ({"device": "tpu"}, ingot.InvalidArgument, "expected cpu or cuda"),
         ({"precision": "f64"}, ingot.InvalidArgument, "expected f32"),
         ({"dims": {"bach": 1}}, ingot.InvalidArgument, "bach"),
         ({"dims": {"batch": (4, 2)}}, ingot.InvalidArgument, "empty"),
