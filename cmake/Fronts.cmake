@@ -36,10 +36,14 @@ endforeach()
 
 add_custom_target(product DEPENDS ingot_cli _native)
 
+add_executable(ingot_flow_messages bench/flow_messages.cc)
+set_target_properties(ingot_flow_messages PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)
+target_link_libraries(ingot_flow_messages PRIVATE ingot_flow)
+
 add_library(ingot_capi OBJECT src/capi/capi.cc)
 target_compile_definitions(ingot_capi PRIVATE ${version_macro})
 target_include_directories(ingot_capi PUBLIC include)
-target_link_libraries(ingot_capi PUBLIC ingot_runtime)
+target_link_libraries(ingot_capi PUBLIC ingot_flow)
 
 # Builds libFILE.so, which users know as Ingot::NAME and to pkg-config as FILE.
 function(ingot_c_library name file source layer)
@@ -48,7 +52,7 @@ function(ingot_c_library name file source layer)
   set_target_properties(${target} PROPERTIES
     EXPORT_NAME ${name} OUTPUT_NAME ${file} LIBRARY_OUTPUT_DIRECTORY lib
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-  target_link_libraries(${target} PRIVATE ingot_capi ${layer})
+  target_link_libraries(${target} PRIVATE ingot_capi $<TARGET_OBJECTS:ingot_flow> ${layer})
   # Threads of the pool outlive every model, so the library must never be unloaded.
   target_link_options(${target} PRIVATE LINKER:--no-undefined,--gc-sections,-z,nodelete
     "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/capi/exports.map")

@@ -21,4 +21,4 @@ add_library(ingot_fingerprint OBJECT "${generated}/fingerprint.cc")
 # All of Ingot, for the fronts.
 add_library(ingot_full INTERFACE)
 target_sources(ingot_full INTERFACE $<TARGET_OBJECTS:ingot_fingerprint>)
-target_link_libraries(ingot_full INTERFACE ingot_engine)
+target_link_libraries(ingot_full INTERFACE ingot_engine ingot_flow)

@@ -4,6 +4,8 @@
 #include <deque>
 #include <mutex>
 
+#include "flow/errors.h"
+#include "flow/model_stage.h"
 #include "ingot/ingot.h"
 #include "open.h"
 #include "runtime/context.h"
@@ -305,4 +307,9 @@ ingot_status ingot_context_set_state(ingot_context* context, const ingot_tensor*
 
 ingot_status ingot_context_reset_state(ingot_context* context) {
   return with_lock(context, [](Context& locked) { locked.reset_state(); });
+}
+
+ingot::flow::Stage ingot::flow::model(const ingot_model* compiled) {
+  if (compiled == nullptr) throw misuse("the model is null");
+  return model_stage(compiled->model);
 }
