@@ -65,11 +65,7 @@ bool Flow::Scheduler::Replica::await_tasks(Lock& lock) {
   while (!flow_->is_stopped_) {
     auto deadline = Clock::time_point::max();
     if (room_after(*node_) > 0 && (key = due_batch(deadline))) break;
-    if (deadline == Clock::time_point::max()) {
-      node_->has_work.wait(lock);
-    } else {
-      node_->has_work.wait_until(lock, deadline);
-    }
+    node_->has_work.wait(lock, deadline);
   }
   if (!key) return false;
 
@@ -184,7 +180,7 @@ bool Flow::Scheduler::Replica::emit(Value value) {
   Item item{task.item.path, std::move(value)};
   item.path.push_back(emitted_++);
   Lock lock(flow_->mutex_);
-  node_->has_room.wait(lock, [&] { return flow_->is_stopped_ || room_after(*node_) > 0; });
+  while (!flow_->is_stopped_ && room_after(*node_) <= 0) node_->has_room.wait(lock);
   if (flow_->is_stopped_) return false;
   flow_->now_ = Clock::now();
   flow_->deliver(*node_, *task.request, std::move(item));

@@ -9,14 +9,15 @@ namespace ingot::flow {
 namespace {
 
 template <class Ready>
-bool await(std::condition_variable& signal, std::unique_lock<std::mutex>& lock, Timeout timeout,
-           const Ready& ready) {
-  // Anything longer could overflow the clock.
-  if (!timeout || *timeout > std::chrono::years(100)) {
-    signal.wait(lock, ready);
-    return true;
+bool await(Signal& signal, Lock& lock, Timeout timeout, const Ready& ready) {
+  if (ready()) return true;
+  const bool is_endless = !timeout || *timeout > std::chrono::years(100);  // or it could overflow
+  const auto deadline = is_endless ? Clock::time_point::max() : Clock::now() + *timeout;
+  while (Clock::now() < deadline) {
+    signal.wait(lock, deadline);
+    if (ready()) return true;
   }
-  return ready() || (timeout->count() > 0 && signal.wait_for(lock, *timeout, ready));
+  return false;
 }
 
 }  // namespace

@@ -5,14 +5,13 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <list>
-#include <mutex>
 #include <thread>
 #include <unordered_map>
 #include <utility>
 
 #include "flow/latencies.h"
+#include "flow/signal.h"
 #include "ingot/flow.hpp"
 
 namespace ingot::flow {
@@ -35,8 +34,6 @@ class Flow::Scheduler {
 
  private:
   class Replica;
-  using Clock = std::chrono::steady_clock;
-  using Lock = std::unique_lock<std::mutex>;
   using Kind = Graph::Node::Kind;
   // An item's number at each emitting stage that it came through. It orders a request's items.
   using Path = std::vector<int64_t>;
@@ -90,8 +87,8 @@ class Flow::Scheduler {
 
     std::unique_ptr<Runner> runner;
     std::deque<Task> queue;
-    std::condition_variable has_work;
-    std::condition_variable has_room;  // for its replicas that are emitting
+    Signal has_work;
+    Signal has_room;  // for its replicas that are emitting
 
     std::deque<Request*> turns;  // of a keyed stage: requests that it has yet to queue, in order
     std::unordered_map<std::string, Stream> streams;
@@ -132,10 +129,10 @@ class Flow::Scheduler {
   Clock::time_point started_ = Clock::now();
   std::vector<std::thread> threads_;
 
-  std::mutex mutex_;
-  std::condition_variable feeders_;
-  std::condition_variable fetchers_;
-  std::condition_variable drainers_;
+  Mutex mutex_;
+  Signal feeders_;
+  Signal fetchers_;
+  Signal drainers_;
   // Each request is in one of these, and keeps its address for as long as the flow lives.
   std::list<Request> fetchable_;  // in the order in which `fetch` gives them
   std::list<Request> running_;
