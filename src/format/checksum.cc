@@ -29,13 +29,22 @@ bool format::is_intact(std::span<const std::byte> bytes, uint64_t expected) {
          std::equal(zeros.begin(), zeros.end(), bytes.data() + bytes.size());
 }
 
-void WeightCheck::run() const {
-  for (const Part& part : parts_) {
-    map_ahead(part.data.bytes);
-    if (!format::is_intact(part.data.bytes, part.checksum)) {
-      throw InvalidFile("{} is damaged: a weight does not match its checksum", file_);
-    }
+int64_t WeightCheck::bytes() const {
+  int64_t total = 0;
+  for (const Part& part : parts_) total += std::ssize(part.data.bytes);
+  return total;
+}
+
+void WeightCheck::run(int64_t part) const {
+  const auto& [data, checksum] = parts_[part];
+  map_ahead(data.bytes);
+  if (!format::is_intact(data.bytes, checksum)) {
+    throw InvalidFile("{} is damaged: a weight does not match its checksum", file_);
   }
+}
+
+void WeightCheck::run() const {
+  for (int64_t part = 0; part < parts(); ++part) run(part);
 }
 
 }  // namespace ingot

@@ -28,6 +28,10 @@ class WeightCheck {
   void add(SharedBytes data, uint64_t checksum) { parts_.push_back({std::move(data), checksum}); }
   // Throws InvalidFile if a weight is damaged.
   void run() const;
+  // The same in pieces, for threads to share.
+  int64_t bytes() const;
+  int64_t parts() const { return std::ssize(parts_); }
+  void run(int64_t part) const;
 
  private:
   struct Part {

@@ -6,6 +6,7 @@
 #include "cpu/backend.h"
 #include "runtime/arguments.h"
 #include "runtime/device.h"
+#include "runtime/thread_pool.h"
 
 namespace ingot {
 namespace {
@@ -81,6 +82,19 @@ Schedule schedule_of(const Module& module, int threads) {
                                       : accelerator().plan(module, cpu::backend(), threads);
 }
 
+// One core cannot read memory as fast as it comes.
+void run_shared(const WeightCheck& check, int threads) {
+  constexpr int64_t kLeastShare = int64_t{4} << 20;
+  struct Parts final : Work {
+    explicit Parts(const WeightCheck& whole) : check(whole) {}
+    void run(size_t /*step*/, int64_t task, int /*lane*/) override { check.run(task); }
+    const WeightCheck& check;
+  } parts(check);
+  Job job(1, static_cast<int>(std::clamp<int64_t>(check.bytes() / kLeastShare, 1, threads)));
+  job.deal({{{.tasks = check.parts()}}});
+  job.run(parts);
+}
+
 }  // namespace
 
 Executable::Executable(StoredModule stored, int threads)
@@ -91,7 +105,7 @@ Executable::Executable(StoredModule stored, int threads)
 void Executable::check_weights() const {
   if (is_checked_.load(std::memory_order_acquire)) return;
   const std::lock_guard lock(checking_);
-  if (!is_checked_) weights_.run();
+  if (!is_checked_) run_shared(weights_, schedule_.threads);
   is_checked_ = true;
 }
 
