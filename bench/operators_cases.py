@@ -25,6 +25,7 @@ def _case(
     inputs: Sequence[Array],
     constants: Sequence[Array | None] = (),
     outputs: int = 1,
+    symbolic: bool = False,
     **attributes: Any,
 ) -> Case:
     """The operator takes `inputs` and then `constants`, of which None is left out."""
@@ -36,7 +37,11 @@ def _case(
         [helper.make_node(operator, names, results, **attributes)],
         operator,
         [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            helper.make_tensor_value_info(
+                name,
+                helper.np_dtype_to_tensor_dtype(x.dtype),
+                [None] * x.ndim if symbolic else x.shape,
+            )
             for name, x in fed.items()
         ],
         [helper.make_empty_tensor_value_info(name) for name in results],
@@ -91,8 +96,27 @@ def _boxes(count: int, extent: int) -> Array:
     return np.hstack([corners, corners + (_real(count, 2) + 1.1) * extent * 0.1])
 
 
-def _unary(operator: str, shift: float = 0) -> Callable[[int], Case]:
-    return lambda n: _case(operator, [_matrix(n) + np.float32(shift)])
+def _unary(operator: str, shift: float = 0, dtype: type[Any] = np.float32) -> Callable[[int], Case]:
+    return lambda n: _case(operator, [(_matrix(n) + shift).astype(dtype)])
+
+
+def _binary(operator: str, dtype: type[Any]) -> Callable[[int], Case]:
+    return lambda n: _case(
+        operator, [_whole(top, 16 * n, 16 * n, dtype=dtype) + 1 for top in (99, 9)]
+    )
+
+
+def _unpool(n: int, spare: int) -> Case:
+    """With an output_shape that has `spare` more rows and columns than the windows cover."""
+    side = 2 * n + spare
+    corners = np.arange(64 * side * side).reshape(1, 64, side, side)[..., : 2 * n : 2, : 2 * n : 2]
+    return _case(
+        "MaxUnpool",
+        [_real(1, 64, n, n), corners + _whole(2, 1, 64, n, n)],
+        [_ints(1, 64, side, side)],
+        kernel_shape=[2, 2],
+        strides=[2, 2],
+    )
 
 
 def _rotary(n: int, interleaved: int) -> Case:
@@ -117,6 +141,8 @@ _UNARY = (
     "Exp Log Sqrt Sin Tan Asin Acos Atan Sinh Cosh Asinh Atanh Sign Round Gelu Elu Mish Softsign "
     "Shrink ThresholdedRelu IsInf IsNaN Trilu"
 )
+_UNARY_FLOAT64 = "Abs Relu Floor Ceil Round Sqrt Exp Log Tanh Sigmoid Sin Cos"
+_BINARY = "Mul Div Max Less"
 _SCALE_AND_ZERO: list[Array] = [np.array(0.01, np.float32), np.array(128, np.uint8)]
 _PADS = [1, 1, 1, 1]
 _POOL: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": _PADS}
@@ -135,6 +161,17 @@ CASES: dict[str, Callable[[int], Case]] = {
     "Cast.from_int64": lambda n: _case("Cast", [_whole(9, 16 * n, 16 * n)], to=TensorProto.FLOAT),
     **{name: _unary(name) for name in _UNARY.split()},
     "Acosh": _unary("Acosh", shift=2),
+    **{f"{name}.float64": _unary(name, 1.5, np.float64) for name in _UNARY_FLOAT64.split()},
+    **{
+        f"{name}.{dtype.__name__}": _binary(name, dtype)
+        for name in _BINARY.split()
+        for dtype in (np.float64, np.int32, np.int64)
+    },
+    "Mod.int32": _binary("Mod", np.int32),
+    "Cast.float64": lambda n: _case("Cast", [_matrix(n)], to=TensorProto.DOUBLE),
+    # Of a fixed shape, it is a constant and never runs.
+    "EyeLike": lambda n: _case("EyeLike", [_matrix(n)], symbolic=True),
+    "OneHot": lambda n: _case("OneHot", [_whole(16 * n, 16 * n)], [_ints(16 * n), _floats(0, 1)]),
     "Pow": lambda n: _case("Pow", [_matrix(n) + 2, _matrix(n)]),
     "Mod": lambda n: _case("Mod", [_matrix(n) * 9, _matrix(n) + 2], fmod=1),
     "Mod.int64": lambda n: _case("Mod", [_whole(999, 16 * n, 16 * n)], [_ints(7)]),
@@ -148,6 +185,14 @@ CASES: dict[str, Callable[[int], Case]] = {
     ),
     "DequantizeLinear": lambda n: _case(
         "DequantizeLinear", [_bytes(16 * n, 16 * n)], _SCALE_AND_ZERO
+    ),
+    "DequantizeLinear.int16": lambda n: _case(
+        "DequantizeLinear",
+        [_whole(9999, 16 * n, 16 * n, dtype=np.int16)],
+        [_SCALE_AND_ZERO[0], np.array(7, np.int16)],
+    ),
+    "QuantizeLinear.int16": lambda n: _case(
+        "QuantizeLinear", [_matrix(n)], [_SCALE_AND_ZERO[0], np.array(7, np.int16)]
     ),
     "DynamicQuantizeLinear": lambda n: _case("DynamicQuantizeLinear", [_matrix(n)], outputs=3),
     "RotaryEmbedding": lambda n: _rotary(n, interleaved=0),
@@ -167,6 +212,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "Concat": lambda n: _case("Concat", [_matrix(n), _matrix(n)], axis=1),
     "Softmax": lambda n: _case("Softmax", [_matrix(n)]),
     "LayerNormalization": lambda n: _case("LayerNormalization", [_matrix(n)], [_real(16 * n)] * 2),
+    "BatchNormalization": lambda n: _case("BatchNormalization", [_image(n)], [_real(64) + 2] * 4),
     "MatMul": lambda n: _case("MatMul", [_real(4 * n, 16 * n)], [_matrix(n)]),
     "MatMul.inputs": lambda n: _case("MatMul", [_real(4, 4 * n, 4 * n)] * 2),
     "Conv": lambda n: _conv(_image(n), 64, 64, 3, 3, pads=_PADS),
@@ -180,6 +226,8 @@ CASES: dict[str, Callable[[int], Case]] = {
     "GlobalAveragePool": lambda n: _case("GlobalAveragePool", [_image(n)]),
     "MaxPool": lambda n: _case("MaxPool", [_image(n)], **_POOL),
     "MaxPool.indices": lambda n: _case("MaxPool", [_image(n)], outputs=2, **_POOL),
+    "MaxUnpool": lambda n: _unpool(n, spare=0),
+    "MaxUnpool.odd": lambda n: _unpool(n, spare=1),
     "AveragePool": lambda n: _case("AveragePool", [_image(n)], **_POOL),
     "LpPool": lambda n: _case("LpPool", [_image(n)], **_POOL),
     "LRN": lambda n: _case("LRN", [_image(n)], size=5),

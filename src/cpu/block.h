@@ -40,7 +40,8 @@ BlockFunction vector_function(Fn fn, DType argument, DType result);
 // argument. The other arguments follow in their order.
 BlockFunction vector_function(std::span<const Fn> chain, DType argument, DType result);
 
-// On plain loops, for every function and dtype. They take one row, with column strides of 1.
+// On plain loops, for every function and dtype. They take one row, with column strides of 1, or 0
+// in the second of two arguments.
 BlockFunction scalar_function(Fn fn, DType argument);
 // Null for a storage type unless the other is F32, F64 or I64.
 BlockFunction cast_function(Fn fn, DType from, DType to);

@@ -30,10 +30,17 @@ void for_each_indexed(const TensorRef& data, const TensorRef& indices, int64_t a
       return;
     }
     values.visit([=](const auto* typed) {
-      for (int64_t i = columns.begin; i < columns.end; ++i) {
-        const int64_t index = resolve_index(typed[first_index + (i * index_step)], extent);
-        visit(base + (index * stride) + (i * step), number + i);
-      }
+      const auto walk = [=](int64_t index_stride, int64_t along, int64_t across) {
+#pragma clang loop unroll_count(4)
+        for (int64_t i = columns.begin; i < columns.end; ++i) {
+          const int64_t index = resolve_index(typed[first_index + (i * index_stride)], extent);
+          visit(base + (index * along) + (i * across), number + i);
+        }
+      };
+      // With constants, for dense indices along the last axis.
+      if (index_step == 1 && stride == 1 && step == 0) [[clang::always_inline]]
+        return walk(1, 1, 0);
+      walk(index_step, stride, step);
     });
   });
 }

@@ -14,6 +14,17 @@ bool is_one_row(const Block& block, int64_t rows, int64_t columns) {
   return rows == 1 || block.row_stride == columns * block.column_stride;
 }
 
+constexpr int kResult = -1;
+
+// Whether the step's function can take the block as that argument, or as its result.
+bool suits(const auto& step, int argument, const Block& block, int64_t rows, int64_t columns) {
+  if (columns == 1 && rows == 1) return true;
+  const bool may_repeat =
+      step.takes_blocks ? argument != kResult : argument == 1 && step.arity == 2;
+  return (block.column_stride == 1 || (may_repeat && block.column_stride == 0)) &&
+         (step.takes_blocks || is_one_row(block, rows, columns));
+}
+
 int64_t times_read(const Program& program, int64_t value) {
   int64_t count = 0;
   for (const Instruction& reader : program.code) count += std::ranges::count(reader.args, value);
@@ -108,8 +119,11 @@ void Interpreter::run(const Block* inputs, const Block& result, int64_t rows, in
   const auto is_strided = [](const Block& b) {
     return b.column_stride != 0 && b.column_stride != 1;
   };
-  const bool needs_registers = steps_.size() > 1 || !steps_[0].takes_blocks ||
-                               std::ranges::any_of(given, is_strided) || result.column_stride != 1;
+  const Step& first = steps_[0];
+  bool needs_registers = steps_.size() > 1 || !suits(first, kResult, result, rows, columns);
+  for (int a = 0; a < first.arity; ++a) {
+    needs_registers = needs_registers || !suits(first, a, inputs[first.args[a]], rows, columns);
+  }
   const int64_t room = needs_registers ? kRegisterElements : kUnbounded;
   // Transposing wants squares.
   const auto is_turned = [&](const Block& b) { return is_strided(b) && b.row_stride == 1; };
@@ -138,19 +152,14 @@ void Interpreter::run_piece(Block* operands, const Block& result, int64_t rows, 
   };
   Block* next = operands + inputs_;
   for (const Step& step : steps_) {
-    const auto suits = [&](const Block& block, bool may_repeat) {
-      if (columns == 1 && rows == 1) return true;
-      if (step.takes_blocks) {
-        return block.column_stride == 1 || (may_repeat && block.column_stride == 0);
-      }
-      return block.column_stride == 1 && is_one_row(block, rows, columns);
-    };
-    *next = &step == &steps_.back() && suits(result, false) ? result : in_register(step.target);
+    *next = &step == &steps_.back() && suits(step, kResult, result, rows, columns)
+                ? result
+                : in_register(step.target);
     bool is_flat = is_one_row(*next, rows, columns);
     std::array<Block, 3> args;
     for (int a = 0; a < step.arity; ++a) {
       args[a] = operands[step.args[a]];
-      if (!suits(args[a], true)) {
+      if (!suits(step, a, args[a], rows, columns)) {
         elements_[step.args[a]].copy(&args[a], in_register(a), rows, columns);
         args[a] = in_register(a);
       }

@@ -64,7 +64,21 @@ void expect_unary(Fn fn, const Array& x) {
   SCOPED_TRACE(format_as(fn));
   expect_result(
       {x}, [&](Builder& b, const Values& in) { return b.map(fn, in); },
-      tabulate(x.dims, [&](Index i) { return reference(fn, x[i], 0); }), 1e-6);
+      tabulate(
+          x.dims, [&](Index i) { return reference(fn, x[i], 0); }, x.dtype),
+      x.dtype == DType::F64 ? 2e-15 : 1e-6);
+}
+
+TEST(Map, UnaryFunctionsOfDoubles) {
+  Generator g(7);
+  Array x = starting_with({0, -0.0, 2.5, 1e-300, 19, 400, 709, 710, -740, 38999, 1e9, -1e300, kNan,
+                           kInfinity, -kInfinity},
+                          g);
+  x.dtype = DType::F64;
+  for (const Fn fn :
+       {Fn::Floor, Fn::Ceil, Fn::Round, Fn::Exp, Fn::Tanh, Fn::Sigmoid, Fn::Sin, Fn::Cos}) {
+    expect_unary(fn, x);
+  }
 }
 
 TEST(Map, UnaryFunctionsIncludingSpecialValues) {
@@ -132,6 +146,30 @@ TEST(Map, RemaindersAreExact) {
   expect_result(
       {x, y}, [](Builder& b, const Values& in) { return b.map(Fn::Rem, in); },
       tabulate(x.dims, [&](Index i) { return reference(Fn::Rem, x[i], y[i]); }));
+}
+
+TEST(Map, IntegerDivisionIsExactAndNeverTraps) {
+  Generator g(8);
+  for (const DType dtype : {DType::I8, DType::U8, DType::I16, DType::U16, DType::I32, DType::U32}) {
+    visit_dtype(dtype, [&]<class T>() {
+      const auto most = static_cast<double>(std::numeric_limits<T>::max());
+      const double least = std::numeric_limits<T>::lowest();
+      const std::initializer_list<double> values{
+          0, 1, 3, 7, most, most - 1, least, std::max(least, -1.), std::max(least, -7.)};
+      const Array x = drawn({999}, values, dtype, g);
+      const Array y = drawn({999}, values, dtype, g);
+      for (const Fn fn : {Fn::Div, Fn::Rem}) {
+        const auto expected = [&](Index i) -> double {
+          const auto a = static_cast<int64_t>(x[i]);
+          const auto b = static_cast<int64_t>(y[i]);
+          return b == 0 ? 0 : static_cast<T>(fn == Fn::Div ? a / b : a % b);
+        };
+        expect_result(
+            {x, y}, [&](Builder& b, const Values& in) { return b.map(fn, in); },
+            tabulate(x.dims, expected, dtype));
+      }
+    });
+  }
 }
 
 TEST(Map, ComparesAndSelects) {
@@ -211,7 +249,7 @@ TEST(Map, CastsToFloat) {
 
 TEST(Map, QuantisesAndBack) {
   for_each_seed(48, [](Generator& g) {
-    const DType dtype = g.pick({DType::I8, DType::U8});
+    const DType dtype = g.pick({DType::I8, DType::U8, DType::I16, DType::U16});
     const Fn scaling = g.pick({Fn::Div, Fn::Mul});
     const bool is_shared = g.integer(0, 3) == 0;
     const Ints dims = ending_in(g.size(70), g);
@@ -229,8 +267,9 @@ TEST(Map, QuantisesAndBack) {
     };
     const auto expected = [&](Index i) {
       const double whole = std::nearbyint(reference(scaling, x[i], scale[i]));
-      const double least = dtype == DType::I8 ? -128 : 0;
-      const double code = std::isnan(whole) ? 0 : clip(whole + zero[i], least, least + 255);
+      const double codes = size_of(dtype) == 1 ? 0x1p8 : 0x1p16;
+      const double least = dtype == DType::I8 || dtype == DType::I16 ? -codes / 2 : 0;
+      const double code = std::isnan(whole) ? 0 : clip(whole + zero[i], least, least + codes - 1);
       return ((code - zero[i]) * scale[i]) + (is_shared ? whole : 0);
     };
     expect_result({x, scale, zero}, build, tabulate(dims, expected));

@@ -136,3 +136,30 @@ def test_attention_with_a_growing_cache():
         for s, p in [(5, 0), (1, 5), (3, 6)]
     ]
     check(model, *feeds, oracle=reference)
+
+
+@pytest.mark.parametrize("k", [0, 2, -1, 9, -9])
+def test_eye_like_of_any_size(k):
+    engine = compiled(parse(f"g (float[A, B] x) => (y) {{ y = EyeLike <k = {k}> (x) }}"))
+    for shape in [(3, 5), (5, 3), (1, 1), (0, 4), (12, 12)]:
+        assert_same(engine.run({"x": normal(*shape)})["y"], np.eye(*shape, k, np.float32))
+
+
+@pytest.mark.parametrize("width", [5, 40])
+def test_col2im_with_short_and_long_lines(width):
+    text = "g (float[N, 18, L] x) => (y) { y = Col2Im <pads = [1, 0, 1, 0]> (x, image, block) }"
+    model = parse(text, image=ints(4, width), block=ints(3, 2))
+    check(model, {"x": normal(2, 18, 4 * (width - 1))})
+
+
+@pytest.mark.parametrize("rotated", [64, 6])
+def test_interleaved_rotation(rotated):
+    table = f"float[B, L, {rotated // 2}]"
+    model = parse(
+        f"""g (float[B, 3, L, 64] x, {table} cos, {table} sin) => (y) {{
+            y = RotaryEmbedding <interleaved = 1, rotary_embedding_dim = {rotated}> (x, cos, sin)
+        }}""",
+        opset=23,
+    )
+    tables = {name: normal(2, 37, rotated // 2, seed=n) for n, name in enumerate(("cos", "sin"))}
+    check(model, {"x": normal(2, 3, 37, 64), **tables}, oracle=reference)

@@ -142,6 +142,12 @@ int64_t fill_alternate([[maybe_unused]] const float* from, [[maybe_unused]] floa
   return i;
 }
 
+void swap_pairs(const float* from, float* to, int64_t count) {
+  for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    store(hn::Reverse2(Floats(), load(from + i, lanes)), to + i, lanes);
+  });
+}
+
 template <class T>
 HWY_INLINE void copy_row(const T* from, int64_t from_step, T* to, int64_t to_step, int64_t count) {
   const hn::ScalableTag<T> d;
@@ -175,6 +181,10 @@ void copy_block(const Block* args, const Block& result, int64_t rows, int64_t co
       transpose(from.row<T>(0), step, to.row<T>(0), to.row_stride, rows, columns);
       return;
     }
+  }
+  if (sizeof(T) == 4 && columns == 2 && step == -1 && from.row_stride == 2 &&
+      to.column_stride == 1 && to.row_stride == 2) {
+    return swap_pairs(from.row<float>(0) - 1, to.row<float>(0), 2 * rows);
   }
   // A few columns go quicker one after another than row by row.
   if (columns <= 4 && rows > columns && (step != 1 || to.column_stride != 1)) {

@@ -1,5 +1,7 @@
-// The elementwise functions of float32, and the common casts and comparisons, on vectors.
+// The elementwise functions of float32, the costly ones of float64, and the common casts and
+// comparisons, on vectors.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -20,14 +22,23 @@ namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
 // Highway's functions hold within a range. The rare vector that leaves it goes lane by lane.
-template <class Exact>
-HWY_INLINE Vector within(float low, float high, Vector x, Vector quick, const Exact& exact) {
-  const auto is_inside = hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high)));
-  if (HWY_LIKELY(hn::AllTrue(Floats(), is_inside))) return quick;
-  float lanes[kLanes];
-  store(x, lanes);
-  for (float& lane : lanes) lane = exact(lane);
-  return hn::IfThenElse(is_inside, quick, load(lanes));
+template <class V, class Exact>
+HWY_INLINE V within(float limit, V x, V quick, const Exact& exact) {
+  const hn::DFromV<V> d;
+  const auto is_inside = hn::Le(hn::Abs(x), hn::Set(d, limit));
+  if (HWY_LIKELY(hn::AllTrue(d, is_inside))) return quick;
+  hn::TFromV<V> lanes[hn::MaxLanes(d)];
+  hn::StoreU(x, d, lanes);
+  for (auto& lane : lanes) lane = exact(lane);
+  return hn::IfThenElse(is_inside, quick, hn::LoadU(d, lanes));
+}
+
+template <Fn kFn, class V>
+HWY_INLINE V wave(V x) {
+  constexpr float kMostAngle = 39000;
+  const hn::DFromV<V> d;
+  return within(kMostAngle, x, kFn == Fn::Sin ? hn::Sin(d, x) : hn::Cos(d, x),
+                [](auto angle) { return kFn == Fn::Sin ? std::sin(angle) : std::cos(angle); });
 }
 
 HWY_INLINE Vector logarithm(Vector x) {
@@ -43,7 +54,6 @@ HWY_INLINE Vector hard_sigmoid(Vector x, Vector alpha, Vector beta) {
 
 template <Fn kFn>
 HWY_INLINE Vector compute(Vector x, Vector y = {}, Vector z = {}) {
-  constexpr float kMostAngle = 39000;
   const Floats d;
   // clang-format off
   if constexpr (kFn == Fn::Neg) return hn::Neg(x);
@@ -65,8 +75,7 @@ HWY_INLINE Vector compute(Vector x, Vector y = {}, Vector z = {}) {
   if constexpr (kFn == Fn::Erf) return erf(d, x);
   if constexpr (kFn == Fn::Tanh) return tanh(d, x);
   if constexpr (kFn == Fn::Sigmoid) return sigmoid(d, x);
-  if constexpr (kFn == Fn::Sin) return within(-kMostAngle, kMostAngle, x, hn::Sin(d, x), sinf);
-  if constexpr (kFn == Fn::Cos) return within(-kMostAngle, kMostAngle, x, hn::Cos(d, x), cosf);
+  if constexpr (kFn == Fn::Sin || kFn == Fn::Cos) return wave<kFn>(x);
   if constexpr (kFn == Fn::Asin) return hn::Asin(d, x);
   if constexpr (kFn == Fn::Acos) return hn::Acos(d, x);
   if constexpr (kFn == Fn::Atan) return hn::Atan(d, x);
@@ -149,7 +158,8 @@ HWY_INLINE void apply_row(D d, Held<Out>* to, int64_t columns, const Rows&... in
 template <class Function, class Out, class... In, size_t... kArg>
 HWY_INLINE void apply_rows(const Block* args, Block result, int64_t rows, int64_t columns,
                            std::index_sequence<kArg...> /*arguments*/) {
-  using D = hn::ScalableTag<std::conditional_t<((sizeof(In) == 8) || ...), int64_t, float>>;
+  using Wide = std::conditional_t<std::is_same_v<Out, double>, double, int64_t>;
+  using D = hn::ScalableTag<std::conditional_t<((sizeof(In) == 8) || ...), Wide, float>>;
   HWY_ALIGN std::byte copies[sizeof...(In)][sizeof(Vector)];
   const Block in[] = {args[kArg]...};
   for (int64_t r = 0; r < rows; ++r) {
@@ -166,6 +176,30 @@ void apply(const Block* args, const Block& result, int64_t rows, int64_t columns
 template <Fn kFn>
 struct Real {
   static HWY_INLINE Vector of(auto... args) { return compute<kFn>(args...); }
+};
+
+template <Fn kFn>
+struct Precise {
+  template <class V>
+  static HWY_INLINE V of(V x) {
+    constexpr float kMostPower = 700;
+    const hn::DFromV<V> d;
+    if constexpr (kFn == Fn::Sin || kFn == Fn::Cos) return wave<kFn>(x);
+    if constexpr (kFn == Fn::Exp) {
+      return within(kMostPower, x, hn::Exp(d, x), [](double y) { return std::exp(y); });
+    }
+    if constexpr (kFn == Fn::Tanh) return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(d, x));
+    if constexpr (kFn == Fn::Sigmoid) {
+      return hn::Div(hn::Set(d, 1), hn::Add(hn::Set(d, 1), Precise<Fn::Exp>::of(hn::Neg(x))));
+    }
+  }
+};
+
+// Rounds twice, as the two functions do apart.
+struct ScaleAndShift {
+  static HWY_INLINE Vector of(Vector x, Vector scale, Vector shift) {
+    return hn::Add(hn::Mul(x, scale), shift);
+  }
 };
 
 template <Fn kFn>
@@ -236,22 +270,24 @@ struct Quantizing {
 
 template <class From>
 struct Dequantizing {
+  static HWY_INLINE Vector of(auto x, Vector scale) { return hn::Mul(ToFloat<From>::of(x), scale); }
   static HWY_INLINE Vector of(auto x, Vector zero, Vector scale) {
     return hn::Mul(hn::Sub(ToFloat<From>::of(x), zero), scale);
   }
 };
 
-// Between F32 and `Byte`, in either direction.
-template <class Byte>
-BlockFunction byte_chain(std::span<const Fn> chain, bool to_float) {
+// Between F32 and `Whole`, in either direction.
+template <class Whole>
+BlockFunction integer_chain(std::span<const Fn> chain, bool to_float) {
   using enum Fn;
   const auto is = [&](std::initializer_list<Fn> fns) { return std::ranges::equal(chain, fns); };
   if (to_float) {
-    return is({Cast, Sub, Mul}) ? apply<Dequantizing<Byte>, float, Byte, float, float> : nullptr;
+    if (is({Cast, Mul})) return apply<Dequantizing<Whole>, float, Whole, float>;
+    return is({Cast, Sub, Mul}) ? apply<Dequantizing<Whole>, float, Whole, float, float> : nullptr;
   }
-  if (is({Div, Round, Cast})) return apply<Quantizing<Div, Byte>, Byte, float, float>;
-  if (is({Div, Round, Add, Cast})) return apply<Quantizing<Div, Byte>, Byte, float, float, float>;
-  if (is({Mul, Round, Add, Cast})) return apply<Quantizing<Mul, Byte>, Byte, float, float, float>;
+  if (is({Div, Round, Cast})) return apply<Quantizing<Div, Whole>, Whole, float, float>;
+  if (is({Div, Round, Add, Cast})) return apply<Quantizing<Div, Whole>, Whole, float, float, float>;
+  if (is({Mul, Round, Add, Cast})) return apply<Quantizing<Mul, Whole>, Whole, float, float, float>;
   return nullptr;
 }
 
@@ -259,8 +295,14 @@ BlockFunction pick_chain(std::span<const Fn> chain, DType argument, DType result
   if (argument != DType::F32 && result != DType::F32) return nullptr;
   const bool to_float = result == DType::F32;
   switch (to_float ? argument : result) {
-    case DType::I8: return byte_chain<int8_t>(chain, to_float);
-    case DType::U8: return byte_chain<uint8_t>(chain, to_float);
+    case DType::I8: return integer_chain<int8_t>(chain, to_float);
+    case DType::U8: return integer_chain<uint8_t>(chain, to_float);
+    case DType::I16: return integer_chain<int16_t>(chain, to_float);
+    case DType::U16: return integer_chain<uint16_t>(chain, to_float);
+    case DType::F32:
+      return std::ranges::equal(chain, std::array{Fn::Mul, Fn::Add})
+                 ? apply<ScaleAndShift, float, float, float, float>
+                 : nullptr;
     default: return nullptr;
   }
 }
@@ -311,6 +353,17 @@ BlockFunction find(Fn fn) {
   return found;
 }
 
+BlockFunction pick_precise(Fn fn) {
+  switch (fn) {
+    case Fn::Exp: return apply<Precise<Fn::Exp>, double, double>;
+    case Fn::Tanh: return apply<Precise<Fn::Tanh>, double, double>;
+    case Fn::Sigmoid: return apply<Precise<Fn::Sigmoid>, double, double>;
+    case Fn::Sin: return apply<Precise<Fn::Sin>, double, double>;
+    case Fn::Cos: return apply<Precise<Fn::Cos>, double, double>;
+    default: return nullptr;
+  }
+}
+
 BlockFunction pick_function(Fn fn, DType argument, DType result) {
   using enum Fn;
   if (is_cast(fn)) return pick_cast(argument, result);
@@ -318,6 +371,7 @@ BlockFunction pick_function(Fn fn, DType argument, DType result) {
     return apply<Selection, float, Flag, float, float>;
   }
   if (argument == DType::I64) return pick_comparison<int64_t>(fn);
+  if (argument == DType::F64) return pick_precise(fn);
   if (argument != DType::F32) return nullptr;
   if (is_predicate(fn)) return pick_comparison<float>(fn);
   return find<Neg, Abs, Add, Sub, Mul, Div, Min, Max, PRelu, Clip, Floor, Ceil, Round, Sqrt, Exp,

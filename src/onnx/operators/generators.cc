@@ -1,4 +1,5 @@
 // Operators that make a tensor from a few numbers.
+#include "graph/ops/indexing.h"
 #include "onnx/operators/compose.h"
 #include "onnx/operators/families.h"
 #include "onnx/scope.h"
@@ -52,9 +53,18 @@ Values eye_like(OnnxNode& node) {
   Builder& b = node.builder();
   node.require_rank(0, 2, 2);
   node.results_are_exact();
-  const Term above = iota(b, node.shape(0)[1]) - iota(b, node.shape(0)[0], 1);
-  const Term diagonal = above(Fn::Equal, size_term(b, node.integer("k", 0)));
-  return {diagonal.cast(node.element_type("dtype", node.dtype(0)))};
+  const Dim& rows = node.shape(0)[0];
+  const Dim& columns = node.shape(0)[1];
+  const Dim shift = node.integer("k", 0);
+  const Dim top = max(-shift, 0);
+  const Dim left = max(shift, 0);
+  const Dim count = max(min(rows - top, columns - left), 0);
+  const Term diagonal =
+      (iota(b, count) * size_term(b, columns + 1)) + size_term(b, (top * columns) + left);
+  const DType dtype = node.element_type("dtype", node.dtype(0));
+  const Values inputs{filled(b, dtype, 0, {rows * columns}), diagonal,
+                      filled(b, dtype, 1, {count})};
+  return {b.reshape(b.add(Scatter{}, inputs), {rows, columns})};
 }
 
 Values one_hot(OnnxNode& node) {

@@ -85,16 +85,25 @@ ValueId rotate(Builder& b, ValueId x, ValueId cosines, ValueId sines, bool inter
   const Inference in({&b.type(x), &b.type(cosines), &b.type(sines)});
   for (int64_t i = 0; i < in.size(); ++i) in.require_rank(i, i == 0 ? 4 : 3, i == 0 ? 4 : 3);
   const Dim pairs = b.shape(cosines)[2];
-  const Dim step = interleaved ? 2 : 1;
-  const Term first(b, b.slice(x, 3, 0, pairs, step));
-  const Term second(b, b.slice(x, 3, interleaved ? 1 : pairs, pairs, step));
   const ValueId cos = unsqueeze(b, cosines, 1);
   const ValueId sin = unsqueeze(b, sines, 1);
-  const int64_t axis = interleaved ? 4 : 3;
-  const Values turned{unsqueeze(b, first(Fn::MulAdd, cos, second * b.map(Fn::Neg, {sin})), axis),
-                      unsqueeze(b, first(Fn::MulAdd, sin, second * cos), axis)};
+  const ValueId minus_sin = b.map(Fn::Neg, {sin});
   const ValueId rest = b.slice(x, 3, pairs * 2, b.shape(x)[3] - (pairs * 2));
-  return concat(b, {merge_axes(b, concat(b, turned, axis), 3, 5), rest}, 3);
+  if (!interleaved) {
+    const Term first(b, b.slice(x, 3, 0, pairs));
+    const Term second(b, b.slice(x, 3, pairs, pairs));
+    return concat(
+        b, {first(Fn::MulAdd, cos, second * minus_sin), first(Fn::MulAdd, sin, second * cos), rest},
+        3);
+  }
+  // Interleaving the tables, which all heads share, leaves one pass over x in its own order.
+  const auto table = [&](ValueId even, ValueId odd) {
+    return concat(b, {unsqueeze(b, even, 4), unsqueeze(b, odd, 4)}, 4);
+  };
+  const Term both(b, split_axis(b, b.slice(x, 3, 0, pairs * 2), 3, {pairs, 2}));
+  const Term swapped(b, b.slice(both, 4, 1, 2, -1));
+  const Term turned = both(Fn::MulAdd, table(cos, cos), swapped * table(minus_sin, sin));
+  return concat(b, {merge_axes(b, turned, 3, 5), rest}, 3);
 }
 
 }  // namespace ingot::importer

@@ -183,18 +183,22 @@ Values max_unpool(OnnxNode& node) {
   return choose(node.scope(), is_implied, branch, nullptr)[0].values;
 }
 
-// Each channel is a batch item of its own, so that nothing has to be transposed.
+// Each channel is a batch item of its own, so that nothing has to be transposed, unless the lines
+// of the image are too short for vectors.
 Values col2im(OnnxNode& node) {
+  constexpr int64_t kShortLine = 16;
   Builder& b = node.builder();
   const ValueId x = ranked_input(node, 0, 3, 3);
   const Shape image = node.dims(1, kAnySize);
   const Window window = window_of(node, joined({{1, 1}, image}), node.constant_ints(2)).window;
   const Dim& batch = b.shape(x)[0];
   const Dim channels = floor_div(b.shape(x)[1], window.taps());
-  const ValueId columns =
-      b.move_axis(b.reshape(x, joined({{batch * channels, window.taps()}, window.output, {1}})), 1,
-                  window.rank() + 1);
-  const ValueId y = b.add(Col2Im{window, image}, {b.cast(columns, DType::F32)});
+  const Dim inner = image.back().typical() <= kShortLine ? channels : 1;
+  const Dim outer = inner == 1 ? batch * channels : batch;
+  const ValueId planes = b.reshape(x, joined({{outer, inner, window.taps()}, window.output}));
+  const ValueId columns = to_channels_last(b, b.move_axis(planes, 2, window.rank() + 2));
+  const ValueId y =
+      to_channels_first(b, b.add(Col2Im{window, image}, {b.cast(columns, DType::F32)}));
   return {b.cast(b.reshape(y, joined({{batch, channels}, image})), b.dtype(x))};
 }
 

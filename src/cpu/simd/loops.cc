@@ -7,7 +7,13 @@
 
 #include "cpu/block.h"
 
-namespace ingot::cpu {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/loops.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class T>
@@ -94,13 +100,22 @@ T power(T base, T exponent) {
   return result;
 }
 
+// The divisor is neither 0 nor -1. Vectors divide only floats, which is exact in one wide enough.
+template <class T>
+T quotient(T x, T y) {
+  using Wide =
+      std::conditional_t<sizeof(T) == 8, T, std::conditional_t<sizeof(T) == 4, double, float>>;
+  return static_cast<T>(static_cast<Wide>(x) / static_cast<Wide>(y));
+}
+
 template <Fn kFn, std::integral T>
 T compute(T x, T y, T /*z*/) {
   // Unsigned, so that overflow wraps.
   using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
   const Bits a = x;
   const Bits b = y;
-  const bool by_minus_one = std::is_signed_v<T> && y == T(-1);  // overflows for the least value
+  const bool is_trap = y == 0 || (std::is_signed_v<T> && y == T(-1));  // -1 can overflow
+  const T divisor = is_trap ? 1 : y;
   switch (kFn) {
     case Fn::Neg: return -a;
     case Fn::Abs: return x < 0 ? -a : a;
@@ -108,10 +123,10 @@ T compute(T x, T y, T /*z*/) {
     case Fn::Add: return a + b;
     case Fn::Sub: return a - b;
     case Fn::Mul: return a * b;
-    case Fn::Div: return y == 0 || by_minus_one ? a * b : x / y;
+    case Fn::Div: return quotient(x, divisor) * (is_trap ? b : 1);
     case Fn::Mod:
     case Fn::Rem: {
-      const T rest = y == 0 || by_minus_one ? 0 : x % y;
+      const T rest = x - (quotient(x, divisor) * divisor);
       return kFn == Fn::Mod && rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
     }
     case Fn::Pow: return power(x, y);
@@ -145,27 +160,31 @@ auto evaluate(T x, T y, T z) {
     return compute<kFn>(x, y, z);
 }
 
+// Bools are read as bytes, as a caller's may hold more than 0 and 1.
 template <Fn kFn, class T>
 void apply(const Block* args, const Block& result, int64_t /*rows*/, int64_t count) {
+  constexpr bool kIsLogical = std::is_same_v<T, bool>;
+  using Held = std::conditional_t<kIsLogical, uint8_t, T>;
+  const auto of = [](Held x, Held y, Held z) HWY_ATTR {
+    if constexpr (kIsLogical) {
+      return static_cast<Held>(evaluate<kFn, Held>(x != 0, y != 0, 0) & 1);
+    } else {
+      return evaluate<kFn>(x, y, z);
+    }
+  };
   constexpr int kLast = arity(kFn) - 1;
-  const T* x = args[0].row<T>(0);
-  const T* y = args[std::min(1, kLast)].row<T>(0);
-  const T* z = args[kLast].row<T>(0);
-  auto* to = result.row<decltype(evaluate<kFn>(*x, *y, *z))>(0);
+  const Held* x = args[0].row<Held>(0);
+  const Held* y = args[std::min(1, kLast)].row<Held>(0);
+  const Held* z = args[kLast].row<Held>(0);
+  auto* to = result.row<decltype(of(*x, *y, *z))>(0);
+  if (kLast == 1 && args[1].column_stride == 0) {
+    const Held shared = *y;
 #pragma clang loop unroll(disable)
-  for (int64_t i = 0; i < count; ++i) to[i] = evaluate<kFn>(x[i], y[i], z[i]);
-}
-
-// Bools are read as bytes, as a caller's may hold more than 0 and 1.
-template <Fn kFn>
-void apply_logical(const Block* args, const Block& result, int64_t /*rows*/, int64_t count) {
-  const uint8_t* x = args[0].row<uint8_t>(0);
-  const uint8_t* y = args[arity(kFn) - 1].row<uint8_t>(0);
-  auto* to = result.row<uint8_t>(0);
-#pragma clang loop unroll(disable)
-  for (int64_t i = 0; i < count; ++i) {
-    to[i] = evaluate<kFn, uint8_t>(x[i] != 0, y[i] != 0, 0) & 1;
+    for (int64_t i = 0; i < count; ++i) to[i] = of(x[i], shared, shared);
+    return;
   }
+#pragma clang loop unroll(disable)
+  for (int64_t i = 0; i < count; ++i) to[i] = of(x[i], y[i], z[i]);
 }
 
 template <class T>
@@ -186,16 +205,12 @@ template <Fn kFn, class T>
 constexpr BlockFunction entry() {
   if constexpr (is_cast(kFn) || kFn == Fn::Select || !accepts(kFn, dtype_of<T>())) {
     return nullptr;
-  } else if constexpr (std::is_same_v<T, bool>) {
-    return apply_logical<kFn>;
   } else {
     return apply<kFn, T>;
   }
 }
 
-}  // namespace
-
-BlockFunction scalar_function(Fn fn, DType argument) {
+BlockFunction pick_loop(Fn fn, DType argument) {
   if (fn == Fn::Select) {
     return visit_width(argument, []<class T>() -> BlockFunction { return select<T>; });
   }
@@ -207,4 +222,17 @@ BlockFunction scalar_function(Fn fn, DType argument) {
   });
 }
 
+}  // namespace
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu {
+
+HWY_EXPORT(pick_loop);
+BlockFunction scalar_function(Fn fn, DType argument) {
+  return HWY_DYNAMIC_DISPATCH(pick_loop)(fn, argument);
+}
+
 }  // namespace ingot::cpu
+#endif
