@@ -22,7 +22,7 @@ each missing operator with a node's name.
 - **Strings, complex numbers and maps** are refused.
 - **Quantised weights** of DequantizeLinear and MatMulNBits are expanded to float32 when compiling.
 - **A sequence** whose length is known when compiling costs nothing. Any other is one buffer, which
-  each insertion copies, except in a loop that only appends tensors of one shape. SequenceAt needs
+  each insertion copies, except in a loop that only appends. SequenceAt needs
   the tensors of such a sequence to have one known rank.
 - **Axes, steps and scales given as inputs** must be constant, or follow from small inputs of the
   model, which is then compiled for their values.

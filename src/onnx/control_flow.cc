@@ -180,18 +180,27 @@ Items close_loop(Region& outer, ValueId trips, ValueId go_on, const Items& carri
   Values outputs = parts_of(body.results.carried);
   outputs.insert(outputs.begin(), inner.reshape(body.results.go_on, {}));
   Items results = body.results.carried;
-  if (!body.results.scanned.empty()) {
-    const std::optional<Shape> count = b.known_elements(trips);
-    const bool runs_out = count && outer.truth_of(go_on) == true &&
-                          body.region.truth_of(outputs[0]) == true && count->at(0) != kUnbounded;
-    const Dim length = runs_out ? max(count->at(0), 0)
-                                : op.defines.emplace_back(new_size(outer.symbols(), kTypicalTrips));
-    for (const Item& item : body.results.scanned) {
-      outputs.push_back(tensor_of(item));
-      TensorType& type = op.results.emplace_back(inner.type(outputs.back()));
-      type.shape.insert(type.shape.begin(), length);
-      results.push_back({item.dtype, item.values});
+  Items pieces = body.results.scanned;
+  for (Item& item : pieces)
+    item.values = {inner.with_rank(tensor_of(item), inner.rank(tensor_of(item)) + 1)};
+  std::ranges::copy(body.results.joined, std::back_inserter(pieces));
+  const std::optional<Shape> count = b.known_elements(trips);
+  const bool runs_out = count && outer.truth_of(go_on) == true &&
+                        body.region.truth_of(outputs[0]) == true && count->at(0) != kUnbounded;
+  std::optional<Dim> length;  // of the stacks
+  if (runs_out) length = max(count->at(0), 0);
+  for (const Item& item : pieces) {
+    outputs.push_back(tensor_of(item));
+    Dim& first = op.results.emplace_back(inner.type(outputs.back())).shape[0];
+    if (first == 1 && length) {
+      first = *length;
+    } else {
+      const Dim size =
+          op.defines.emplace_back(new_size(outer.symbols(), (first * kTypicalTrips).typical()));
+      if (first == 1) length = size;
+      first = size;
     }
+    results.push_back(item);
   }
   for (int64_t i = 0; i < std::ssize(op.results); ++i) {
     for (Dim& dim : std::span(op.results[i].shape).subspan(i < op.carried ? 0 : 1)) {

@@ -27,12 +27,13 @@ void require_side(Region& region, ValueId condition, bool side, std::string_view
 struct Iteration {
   ValueId go_on{};
   Items carried;
-  Items scanned;
+  Items scanned;  // stacked along a new first axis
+  Items joined;   // along their own first axis, whose size may change
 };
 // It may be called several times, until the types of the carried items settle.
 using LoopBody = std::function<Iteration(Scope& scope, ValueId iteration, Items carried)>;
 
-// Gives the carried items, then the scanned ones. `trips` and `go_on` have one element each.
+// Gives the carried, scanned and joined items. `trips` and `go_on` have one element each.
 Items repeat(Scope& scope, ValueId trips, ValueId go_on, Items carried, const LoopBody& body);
 
 }  // namespace ingot::importer

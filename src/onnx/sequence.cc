@@ -58,14 +58,11 @@ Item packed(Builder& b, const Item& item) {
   return result;
 }
 
-Item unstacked(Builder& b, ValueId stack) {
-  const Shape& shape = b.shape(stack);
-  const int64_t rank = b.rank(stack) - 1;
-  const ValueId shapes =
-      b.expand(b.dims({shape.begin() + 1, shape.end()}, {rank}), {shape[0], rank});
-  return {b.dtype(stack),     {merge_axes(b, stack, 0, rank + 1), shapes},
-          Item::Form::Packed, true,
-          std::nullopt,       rank};
+Item with_one_shape(Builder& b, Item sequence, const Shape& shape) {
+  const Dim length = length_of(b, sequence);
+  sequence.values = {b.reshape(sequence.values[0], {length * element_count(shape)}),
+                     b.expand(b.dims(shape, {sequence.rank}), {length, sequence.rank})};
+  return sequence;
 }
 
 Dim length_of(const Builder& b, const Item& sequence) {
@@ -84,10 +81,14 @@ Item tensor_at(Region& region, const Item& sequence, const Dim& position) {
     throw Unsupported("the rank of a tensor in a sequence must be known when compiling");
   }
   if (all.rank == kNoTensors) throw InvalidModel("the sequence is empty");
-  const ValueId row = b.reshape(b.slice(all.values[1], 0, position, 1), {all.rank});
+  return {all.dtype, {tensor_from(region, all, position, offset_of(region, all, position))}};
+}
+
+ValueId tensor_from(Region& region, const Item& sequence, const Dim& position, const Dim& offset) {
+  Builder& b = region.builder();
+  const ValueId row = b.reshape(b.slice(sequence.values[1], 0, position, 1), {sequence.rank});
   const Shape shape = region.sizes(row, kAnySize);
-  const Dim offset = offset_of(region, all, position);
-  return {all.dtype, {b.reshape(b.slice(all.values[0], 0, offset, element_count(shape)), shape)}};
+  return b.reshape(b.slice(sequence.values[0], 0, offset, element_count(shape)), shape);
 }
 
 Item spliced(Region& region, const Item& sequence, const Dim& position, int64_t erased,

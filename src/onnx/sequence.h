@@ -12,12 +12,14 @@ int64_t common_rank(int64_t a, int64_t b);
 // The same item in the packed form.
 Item packed(Builder& b, const Item& item);
 
-// The slices of a tensor along its first axis.
-Item unstacked(Builder& b, ValueId stack);
+// The same packed sequence, with what is known of it: that all its tensors have this shape.
+Item with_one_shape(Builder& b, Item sequence, const Shape& shape);
 
 Dim length_of(const Builder& b, const Item& sequence);
 // Positions count from the front. One out of range fails the import or the run.
 Item tensor_at(Region& region, const Item& sequence, const Dim& position);
+// The same of a packed sequence of one rank, for one that is known to start at `offset`.
+ValueId tensor_from(Region& region, const Item& sequence, const Dim& position, const Dim& offset);
 // The sequence with the tensors of `inserted` in place of the `erased` tensors from `position` on.
 Item spliced(Region& region, const Item& sequence, const Dim& position, int64_t erased,
              const Item& inserted);

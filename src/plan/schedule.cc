@@ -284,8 +284,14 @@ class Planner final : public Lowering {
             Planner(**body, backend_.for_subgraphs(), schedule_.threads, symbols_).plan());
       }
     });
+    // A branch whose sizes are known beforehand writes its results where they are wanted.
+    const bool is_placed = node.op.as<If>() != nullptr && node.op.defines().empty();
+    for (int64_t i = 0; is_placed && i < std::ssize(node.outputs); ++i) {
+      step.launch.out.push_back(output(i));
+    }
     add_step(std::move(step));
     schedule_.stages.emplace_back();
+    if (is_placed) return;
     for (const Dim& dim : node.op.defines()) {
       if (!symbols_.emplace(dim.as_symbol()->id, stage()).second) {
         throw InvalidModel("the size {} is set twice", dim);

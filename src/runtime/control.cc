@@ -27,6 +27,11 @@ Subgraphs::Subgraphs(const Step& step, std::span<int64_t> symbol_values)
 std::byte* Subgraphs::workspace(int64_t bytes) { return grow(workspace_, bytes); }
 
 std::byte* Subgraphs::output(size_t index, std::span<const int64_t> dims, int64_t bytes) {
+  if (!placed_.empty()) {
+    if (std::ranges::equal(dims, placed_[index].dims)) return placed_[index].data;
+    throw RunError("a branch gives {} where {} was expected", to_string(dims),
+                   to_string(placed_[index].dims));
+  }
   Held& held = outputs_[index];
   held.dims.assign(dims.begin(), dims.end());
   held.bytes = bytes;
@@ -34,7 +39,9 @@ std::byte* Subgraphs::output(size_t index, std::span<const int64_t> dims, int64_
 }
 
 std::span<const InputRef> Subgraphs::run(std::span<const TensorRef> inputs,
+                                         std::span<const TensorRef> placed,
                                          std::vector<StepProfile>* profile) {
+  placed_ = placed;
   arguments_.clear();
   for (const TensorRef& input : inputs) arguments_.push_back({input.data, input.dims});
   const auto* loop = step_.control.as<Loop>();
@@ -90,17 +97,18 @@ void Subgraphs::run_loop(int64_t carried, std::span<const TensorRef> inputs,
 void Subgraphs::append(const Held& item, int64_t iteration, Held& stack) {
   if (iteration == 0) {
     stack.bytes = 0;
-    stack.dims.assign(1, 0);
-    stack.dims.insert(stack.dims.end(), item.dims.begin(), item.dims.end());
+    stack.dims = item.dims;
+    stack.dims[0] = 0;
   }
   const auto expected = std::span<const int64_t>(stack.dims).subspan(1);
-  if (!std::ranges::equal(expected, item.dims)) {
-    throw RunError("a loop cannot stack {} on {}", to_string(item.dims), to_string(expected));
+  const auto given = std::span(item.dims).subspan(1);
+  if (!std::ranges::equal(expected, given)) {
+    throw RunError("a loop cannot stack {} on {}", to_string(given), to_string(expected));
   }
   std::byte* memory = grow(stack.memory, checked_add(stack.bytes, item.bytes), stack.bytes);
   std::copy_n(item.memory.data(), item.bytes, memory + stack.bytes);
   stack.bytes += item.bytes;
-  ++stack.dims[0];
+  stack.dims[0] = checked_add(stack.dims[0], item.dims[0]);
 }
 
 int64_t Subgraphs::growable_bytes() const {

@@ -20,8 +20,9 @@ class Subgraphs final : private RunMemory {
  public:
   Subgraphs(const Step& step, std::span<int64_t> symbol_values);
 
-  // The results stay valid until the next call.
+  // Writes to `placed`, unless that is empty. Otherwise the results last until the next call.
   std::span<const InputRef> run(std::span<const TensorRef> inputs,
+                                std::span<const TensorRef> placed,
                                 std::vector<StepProfile>* profile);
 
   int64_t growable_bytes() const;
@@ -44,8 +45,9 @@ class Subgraphs final : private RunMemory {
   std::vector<std::unique_ptr<Frame>> frames_;
   AlignedBuffer workspace_;
   std::vector<InputRef> arguments_;
+  std::span<const TensorRef> placed_;
   std::vector<Held> outputs_;  // of the subgraph's latest run
-  std::vector<Held> kept_;     // a loop's carried and stacked values
+  std::vector<Held> kept_;     // a loop's carried and joined values
   std::vector<InputRef> results_;
 };
 

@@ -196,6 +196,9 @@ class Frame::State {
     bound.first_slot = dims_.size();
     bound.queue = queue_;
 
+    const auto is_result = [&](const Operand& x) {
+      return schedule_.buffers[x.buffer].home == Home::Result;
+    };
     std::vector<uint32_t> unset;
     if (index == 0) {
       unset = schedule_.binds;
@@ -203,7 +206,9 @@ class Frame::State {
     } else {
       const Step& control = control_of(index - 1);
       for (const Dim& dim : control.control.defines()) unset.push_back(dim.as_symbol()->id);
-      for (const Operand& result : control.launch.out) add_arrival(bound, result.shape, unset);
+      for (const Operand& result : control.launch.out) {
+        if (is_result(result)) add_arrival(bound, result.shape, unset);
+      }
     }
     Shape compared;
     for (const Check& check : stage.checks) {
@@ -218,9 +223,11 @@ class Frame::State {
     for (const Step& step : stage.steps) {
       BoundStage::BoundStep& next = bound.steps.emplace_back();
       next.in = add_operands(bound, step.launch.in);
+      if (std::ranges::none_of(step.launch.out, is_result)) {
+        next.out = add_operands(bound, step.launch.out);
+      }
       if (!step.kernel) break;
       next.kernel = step.kernel->clone();
-      next.out = add_operands(bound, step.launch.out);
       next.values = add_numbers(bound, step.launch.values);
       next.runs = dims_.add(step.runs);
     }
@@ -362,7 +369,9 @@ class Frame::State {
       }
       return {};
     }
-    const std::span<const InputRef> results = bound.subgraphs->run(inputs, profile);
+    const std::span<const TensorRef> placed = bound.steps.back().call.out;
+    const std::span<const InputRef> results = bound.subgraphs->run(inputs, placed, profile);
+    if (!placed.empty()) return {};
     for (size_t i = 0; i < results.size(); ++i) {
       addresses_[step.launch.out[i].buffer] = const_cast<std::byte*>(results[i].data);
     }

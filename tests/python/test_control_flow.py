@@ -186,18 +186,64 @@ def test_a_loop_appends_to_a_given_sequence(item, count):
     check(model, *({"given": [normal(2)], "x": normal(4), "trips": np.array(n)} for n in (0, 3)))
 
 
-def test_appending_copies_each_tensor_once():
-    model = parse(
-        """g (float[2] x, int64 trips) => (seq(float) all) {
+def appending(item, tail="", outputs="seq(float) all", trips="trips"):
+    return parse(
+        f"""g (float[2, 5] x, int64 trips) => ({outputs}) {{
             none = SequenceEmpty()
             all = Loop <body = body (int64 i, bool go, seq(float) some)
-                                    => (bool on, seq(float) more) {
+                                    => (bool on, seq(float) more) {{
                 on = Identity(go)
-                more = SequenceInsert(some, x)
-            }> (trips, , none)
+                rest = Mod(i, six)  stop = Unsqueeze(rest, zero)
+                item = {item}
+                more = SequenceInsert(some, item)
+            }}> ({trips}, , none)
+            {tail}
+        }}""",
+        six=np.array(6),
+        zero=ints(0),
+        one=ints(1),
+    )
+
+
+RAGGED = "Slice(x, zero, stop, one)"
+
+
+@pytest.mark.parametrize("item", ["Neg(x)", RAGGED])
+def test_appending_copies_each_tensor_once(item):
+    model = appending(item)
+    check(model, *({"x": normal(2, 5), "trips": np.array(n)} for n in (0, 1, 9)))
+    assert "Concat" not in compiled(model).graph()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("item", ["Neg(x)", RAGGED])
+def test_joining_what_a_loop_appended(item, axis):
+    model = appending(item, f"y = ConcatFromSequence <axis = {axis}> (all)", "y")
+    feeds = [{"x": normal(2, 5), "trips": np.array(n)} for n in (1, 2, 9)]
+    if item == RAGGED and axis == 0:
+        with pytest.raises(ingot.Error):
+            compiled(model).run(feeds[2])
+    else:
+        check(model, *feeds)
+
+
+def test_appended_tensors_keep_a_shape_that_is_known():
+    model = appending("Neg(x)", "y = ConcatFromSequence <axis = 1, new_axis = 1> (all)", "y", "six")
+    assert tuple(compiled(model).outputs[0].shape) == (2, 6, 5)
+
+
+def test_a_branch_writes_straight_into_the_output():
+    model = parse(
+        """g (float[N] x, bool c) => (y, z) {
+            y, s = If <then_branch = a () => (t, u) { t = Neg(x)  u = Identity(x) },
+                       else_branch = b () => (e, f) { e = Abs(x)  f = Exp(x) }> (c)
+            z = Concat <axis = 0> (s, y)
         }"""
     )
-    assert "Concat" not in compiled(model).graph()
+    check(model, *({"x": normal(n), "c": np.array(c)} for n in (3, 0, 70) for c in (True, False)))
+    context = compiled(model).context()
+    context.run({"x": normal(100_000), "c": np.array(True)})
+    assert context.growable_nbytes < 100_000
 
 
 def test_a_position_outside_a_sequence():

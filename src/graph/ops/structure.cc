@@ -118,8 +118,8 @@ Types Gather::infer(Inference& in) const {
 namespace {
 
 // Sizes that cross the edge of a subgraph are compared by the run.
-void require_alike(const TensorType& outer, const TensorType& inner, int64_t extra_axes = 0) {
-  if (outer.dtype != inner.dtype || outer.rank() != inner.rank() + extra_axes) {
+void require_alike(const TensorType& outer, const TensorType& inner) {
+  if (outer.dtype != inner.dtype || outer.rank() != inner.rank()) {
     throw InvalidModel("{} does not match the subgraph's {}", outer, inner);
   }
 }
@@ -162,8 +162,12 @@ Types Loop::infer(Inference& in) const {
     throw InvalidModel("a loop's condition must be bool, not {}", graph.type(graph.outputs[0]));
   }
   for (int64_t i = 0; i < std::ssize(results); ++i) {
-    require_alike(results[i], graph.type(graph.outputs[i + 1]), i < carried ? 0 : 1);
-    if (i < carried) require_alike(results[i], in[i + 2]);
+    require_alike(results[i], graph.type(graph.outputs[i + 1]));
+    if (i < carried) {
+      require_alike(results[i], in[i + 2]);
+    } else if (results[i].rank() == 0) {
+      throw InvalidModel("a loop cannot join scalars");
+    }
   }
   return results;
 }

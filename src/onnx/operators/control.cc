@@ -81,24 +81,26 @@ Ints appended_sequences(const GraphDef& body, const Items& carried) {
   return positions;
 }
 
-// Carrying a sequence copies it in each iteration. So the tensors that join the `appended` ones are
-// stacked instead, and join after the loop. That fails if their shapes may differ.
-std::optional<Items> try_loop(const OnnxNode& node, const Items& initial, const Ints& appended) {
-  Region& region = node.scope().region();
-  const size_t first_inner = node.symbols().size();
+// Carrying a sequence copies it in each iteration. So the tensors that the body only appends are
+// gathered by the loop, and join their sequence after it.
+Items loop(OnnxNode& node) {
+  Items initial;
+  for (int64_t i = 2; i < node.input_count(); ++i) initial.push_back(node.item(i));
+  const Ints appended = appended_sequences(node.graph("body"), initial);
   Items carried = initial;
   for (const int64_t i : appended) carried[i] = {initial[i].dtype, {}, Item::Form::List, true};
-  bool can_stack = true;
+  const size_t first_inner = node.symbols().size();
+  Items added(carried.size());
+  std::vector<Shape> shapes(carried.size());
   const auto body = [&](Scope& scope, ValueId iteration, const Items& inputs) {
     const Items outputs = run_loop_body(node.graph("body"), scope, iteration, inputs);
     const auto scanned = outputs.begin() + 1 + std::ssize(inputs);
     Iteration next{tensor_of(outputs[0]), {outputs.begin() + 1, scanned}, {scanned, outputs.end()}};
+    Builder& b = scope.builder();
     for (const int64_t i : appended) {
-      const Item added = tensor_at(scope.region(), std::exchange(next.carried[i], carried[i]), 0);
-      for (const Dim& dim : scope.builder().shape(added.values[0])) {
-        can_stack = can_stack && is_outer(dim, first_inner);
-      }
-      next.scanned.push_back(added);
+      shapes[i] = b.shape(tensor_at(scope.region(), next.carried[i], 0).values[0]);
+      added[i] = packed(b, std::exchange(next.carried[i], carried[i]));
+      for (const ValueId part : added[i].values) next.joined.push_back(tensor_item(b, part));
     }
     return next;
   };
@@ -106,20 +108,17 @@ std::optional<Items> try_loop(const OnnxNode& node, const Items& initial, const 
   const ValueId trips = node.has_input(0) ? node.input(0) : ValueId(size_term(b, kUnbounded));
   Items results =
       repeat(node.scope(), trips, node.has_input(1) ? node.input(1) : always(b), carried, body);
-  if (!can_stack) return std::nullopt;
-  for (auto i = appended.rbegin(); i != appended.rend(); ++i) {
-    const Item added = unstacked(b, results.back().values[0]);
-    results.pop_back();
-    results[*i] = spliced(region, initial[*i], length_of(b, initial[*i]), 0, added);
+  const auto joined = results.end() - (2 * std::ssize(appended));
+  auto next = joined;
+  for (const int64_t i : appended) {
+    Item all = added[i].mapped([&](ValueId) { return tensor_of(*next++); });
+    if (std::ranges::all_of(shapes[i], [&](const Dim& d) { return is_outer(d, first_inner); })) {
+      all = with_one_shape(b, all, shapes[i]);
+    }
+    results[i] = spliced(node.scope().region(), initial[i], length_of(b, initial[i]), 0, all);
   }
+  results.erase(joined, results.end());
   return results;
-}
-
-Items loop(OnnxNode& node) {
-  Items initial;
-  for (int64_t i = 2; i < node.input_count(); ++i) initial.push_back(node.item(i));
-  const auto results = try_loop(node, initial, appended_sequences(node.graph("body"), initial));
-  return results ? *results : *try_loop(node, initial, {});
 }
 
 // Calls `step` with the state and one slice along the first axis of each of `scanned`.

@@ -133,15 +133,25 @@ Items concat_from_sequence(OnnxNode& node) {
     shape[0] = region.sizes(rows, kAnySize)[0];
     return {tensor_item(b, b.reshape(sequence.values[0], shape))};
   }
-  const auto append_next = [&](Scope& scope, ValueId iteration, const Items& joined) {
+  const auto take_next = [&](Scope& scope, ValueId iteration, const Items& carried) {
     Region& inner = scope.region();
+    Builder& body = inner.builder();
     const Item all = sequence.mapped([&](ValueId part) { return inner.capture(part, region); });
-    const Item next = tensor_at(inner, all, inner.sizes(iteration, kAnySize)[0] + 1);
-    const ValueId longer = concat(inner.builder(), {joined[0].values[0], next.values[0]}, axis);
-    return Iteration{inner.builder().scalar(DType::Bool, 1), {{all.dtype, {longer}}}};
+    const Shape place = inner.sizes(
+        concat(body, {body.reshape(iteration, {1}), carried[0].values[0]}, 0), kAnySize);
+    const ValueId next = tensor_from(inner, all, place[0], place[1]);
+    const ValueId offset = body.dims({place[1] + element_count(body.shape(next))}, {1});
+    return Iteration{.go_on = body.scalar(DType::Bool, 1),
+                     .carried = {tensor_item(body, offset)},
+                     .joined = {tensor_item(body, body.move_axis(next, axis, 0))}};
   };
-  return repeat(node.scope(), size_term(b, length_of(b, sequence) - 1), b.scalar(DType::Bool, 1),
-                {first}, append_next);
+  const Items results =
+      repeat(node.scope(), size_term(b, length_of(b, sequence)), b.scalar(DType::Bool, 1),
+             {tensor_item(b, b.dims({0}, {1}))}, take_next);
+  const ValueId whole = tensor_of(results[1]);
+  shape.erase(shape.begin() + axis);
+  shape.insert(shape.begin(), b.shape(whole)[0]);
+  return {tensor_item(b, b.move_axis(b.reshape(whole, shape), 0, axis))};
 }
 
 Items optional(OnnxNode& node) {
