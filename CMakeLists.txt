@@ -39,6 +39,8 @@ target_link_libraries(ingot_onnx PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::l
 ingot_layer(engine USES ingot_compiler ingot_onnx)
 ingot_layer(flow USES ingot_runtime)
 target_include_directories(ingot_flow PUBLIC include)
+find_package(nlohmann_json REQUIRED)
+ingot_layer(inspect USES ingot_engine nlohmann_json::nlohmann_json)
 
 include(cmake/Generated.cmake)
 include(cmake/Fronts.cmake)

@@ -6,7 +6,6 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(version_macro "INGOT_VERSION=\"${PROJECT_VERSION}\"")
 
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(ingot_cli ${cli_sources})
 set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot RUNTIME_OUTPUT_DIRECTORY bin)
@@ -14,7 +13,7 @@ target_compile_definitions(ingot_cli PRIVATE ${version_macro})
 # None of its own code is hot, and its libraries are slow to optimise.
 target_compile_options(ingot_cli PRIVATE -O0)
 target_include_directories(ingot_cli PRIVATE src)
-target_link_libraries(ingot_cli PRIVATE ingot_full CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(ingot_cli PRIVATE ingot_full ingot_inspect CLI11::CLI11)
 ingot_precompile_headers(ingot_cli)
 
 # The build folder's package is the module beside links to the sources.

@@ -1,16 +1,22 @@
+// The commands that measure: bench and report.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <chrono>
-#include <map>
-#include <random>
+#include <filesystem>
 
 #include "cli/commands.h"
+#include "cli/progress.h"
 #include "cpu/backend.h"
+#include "inspect/report.h"
+#include "inspect/trace.h"
 #include "runtime/context.h"
+#include "runtime/views.h"
 
 namespace ingot::cli {
 namespace {
 
-using Rows = std::vector<std::vector<std::string>>;
+using Row = std::vector<std::string>;
 
 template <class Work>
 double seconds_of(const Work& work) {
@@ -19,98 +25,68 @@ double seconds_of(const Work& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-// Floats are random. Integers are 1, which is a valid index, token and mask in most models.
-Tensor made_up(DType dtype, const Ints& dims) {
-  Tensor tensor = Tensor::zeros(dtype, dims);
-  if (is_storage_only(dtype)) return tensor;
-  std::minstd_rand random;
-  std::uniform_real_distribution<float> uniform(-1, 1);
-  visit_dtype(dtype, [&]<class T>() {
-    for (T& value : tensor.mutable_values<T>()) {
-      value = std::is_floating_point_v<T> ? convert<T>(uniform(random)) : T{1};
-    }
-  });
-  return tensor;
-}
-
-void make_up_the_rest(const Opened& opened, NamedTensors& inputs) {
-  const Module& module = opened.model->module();
-  const auto is_needed = [&](const TensorDesc& desc) {
-    return !inputs.contains(desc.port.name) && desc.port.binding != Port::Binding::Default;
-  };
-  InputShapes shapes = opened.shapes;
-  for (const auto& [name, tensor] : inputs) shapes.erase(name);
-  const std::vector<TensorDesc> all = opened.model->tensors().inputs;
-  if (std::ranges::none_of(all, is_needed) && shapes.empty()) return;
-  for (const Port& port : module.inputs) {
-    if (inputs.contains(port.name)) shapes[port.name] = inputs[port.name].dims();
+// A model with inputs, to run again and again.
+struct Trial {
+  Trial(const Request& request, const Opened& opened)
+      : model(*opened.model), context(model), inputs(read_inputs(request, model, context)) {
+    make_up_the_rest(model, opened.shapes, inputs);
+    views = views_of(inputs);
   }
-  for (const TensorDesc& desc : opened.model->memory(shapes).inputs) {
-    if (!is_needed(desc)) continue;
-    const Port& port = desc.port;
-    const Shape& shape =
-        module.graph.type(module.graph.inputs[port_index(module.inputs, port.name)]).shape;
-    Ints dims;
-    for (const DimDesc& dim : *desc.shape) {
-      dims.push_back(dim.name.empty() ? dim.range.lo : shape[dims.size()].typical());
-    }
-    inputs[port.name] =
-        port.binding == Port::Binding::Fixed ? port.value : made_up(port.dtype, dims);
-  }
-}
 
-std::string rate_of(const StepProfile& step) {
-  if (step.seconds == 0) return "";
-  return step.flops != 0 ? fmt::format("{:.0f} GFLOP/s", step.flops / step.seconds / 1e9)
-                         : fmt::format("{:.0f} GB/s", step.bytes / step.seconds / 1e9);
-}
-
-void print_profile(const std::vector<StepProfile>& steps) {
-  double total = 0;
-  std::map<std::string, StepProfile> by_kernel;  // whose `tasks` count steps
-  for (const StepProfile& step : steps) {
-    total += step.seconds;
-    StepProfile& sum = by_kernel[step.step->launch.name];
-    sum.step = step.step;
-    sum.seconds += step.seconds;
-    sum.flops += step.flops;
-    sum.bytes += step.bytes;
-    sum.tasks.emplace_back();
+  void run(RunProfile* profile = nullptr) {
+    context.reset_state();  // or a cache would grow from run to run
+    context.run(views, {}, profile);
   }
-  const auto cells = [&](const StepProfile& step) -> std::vector<std::string> {
-    return {fmt::format("{:.1f}", step.seconds * 1e6),
-            fmt::format("{:.1f}%", 100 * step.seconds / total), rate_of(step),
-            std::to_string(step.tasks.size()), step.step->launch.name};
+
+  Costs costs(double seconds) {
+    const Progress progress("profiling", seconds);
+    return measure_costs([&](RunProfile& profile) { run(&profile); }, seconds, model.threads());
+  }
+
+  // From the shortest to the longest.
+  std::vector<double> times(double seconds) {
+    const Progress progress("measuring", seconds);
+    std::vector<double> all;
+    double spent = 0;
+    while (spent < seconds || all.size() < 3) spent += all.emplace_back(seconds_of([&] { run(); }));
+    std::ranges::sort(all);
+    return all;
+  }
+
+  Model& model;
+  Context context;
+  NamedTensors inputs;
+  std::vector<TensorView> views;
+};
+
+void print_profile(const Costs& costs) {
+  const auto row = [&](const Cost& cost, const Row& rest) {
+    Row cells{fmt::format("{:.1f}", cost.seconds * 1e6),
+              fmt::format("{:.1f}%", 100 * costs.share_of_time(cost)), cost.rate(),
+              fmt::format("{:.0f}%", 100 * cost.share_of_limit())};
+    cells.insert(cells.end(), rest.begin(), rest.end());
+    return cells;
   };
 
-  Rows rows{{"us", "share", "rate", "tasks", "kernel", "dims", "source"}};
-  for (const StepProfile& step : steps) {
-    rows.push_back(cells(step));
-    rows.back().insert(rows.back().end(), {to_string(step.dims), step.step->source});
+  std::vector<Row> rows{
+      {"us", "share", "rate", "of limit", "limit", "tasks", "kernel", "dims", "nodes"}};
+  for (const StepCost& step : costs.steps) {
+    const std::string tasks = std::to_string(step.first_call.tasks.size());
+    rows.push_back(row(
+        step.cost,
+        {std::string(step.bound()),
+         step.calls == 1 ? tasks : fmt::format("{} x {}", step.calls, tasks), step.launch().name,
+         to_string(step.first_call.dims), fmt::format("{}", fmt::join(step.sources(), " + "))}));
   }
-  print_table(rows, ">>>><<<");
+  print_table(rows, ">>>><><<<");
 
-  std::multimap<double, const StepProfile*, std::greater<>> slowest_first;
-  for (const auto& [kernel, sum] : by_kernel) slowest_first.emplace(sum.seconds, &sum);
-  rows = {{}, {"us", "share", "rate", "steps", "kernel"}};
-  for (const auto& [seconds, sum] : slowest_first) rows.push_back(cells(*sum));
-  rows.push_back({fmt::format("{:.1f}", total * 1e6), "", "", std::to_string(steps.size()), "all"});
+  rows = {{}, {"us", "share", "rate", "of limit", "steps", "kernel"}};
+  for (const auto& [name, steps, cost] : costs.kernels) {
+    rows.push_back(row(cost, {std::to_string(steps), std::string(name)}));
+  }
+  rows.push_back(row(costs.total, {std::to_string(costs.steps.size()), "all"}));
   rows.emplace_back();
-  print_table(rows, ">>>><");
-}
-
-// Each step's least time. Runs that take other steps than the first did are left out.
-template <class Run>
-std::vector<StepProfile> profile_of(const Run& run, double seconds) {
-  std::vector<StepProfile> best;
-  for (double spent = seconds_of([&] { run(&best); }); spent < seconds;) {
-    std::vector<StepProfile> next;
-    spent += seconds_of([&] { run(&next); });
-    for (size_t i = 0; next.size() == best.size() && i < best.size(); ++i) {
-      best[i].seconds = std::min(best[i].seconds, next[i].seconds);
-    }
-  }
-  return best;
+  print_table(rows, ">>>>><");
 }
 
 }  // namespace
@@ -118,36 +94,44 @@ std::vector<StepProfile> profile_of(const Run& run, double seconds) {
 void bench(const Request& request) {
   Opened opened;
   const double load = seconds_of([&] { opened = open(request); });
-  Context context(*opened.model);
-  NamedTensors inputs = read_inputs(request, *opened.model, context);
-  make_up_the_rest(opened, inputs);
-  const std::vector<TensorView> views = views_of(inputs);
-  const auto run = [&](std::vector<StepProfile>* profile = nullptr) {
-    context.reset_state();  // or a cache would grow from run to run
-    context.run(views, {}, profile);
-  };
+  Trial trial(request, opened);
+  const double first = seconds_of([&] { trial.run(); });
 
-  const double first = seconds_of(run);
-  const double seconds = request.seconds / (request.profile ? 2 : 1);
-  if (request.profile) print_profile(profile_of(run, seconds));
-  std::vector<double> times;
-  double spent = 0;
-  while (spent < seconds || times.size() < 3) spent += times.emplace_back(seconds_of(run));
-  std::ranges::sort(times);
+  const bool looks_inside = request.profile || !request.trace.empty();
+  const double seconds = request.seconds / (looks_inside ? 2 : 1);
+  const std::vector<double> times = trial.times(seconds);
+  if (looks_inside) {
+    const Costs costs = trial.costs(seconds);
+    if (request.profile) print_profile(costs);
+    if (!request.trace.empty()) {
+      write_text(request.trace, trace_json(costs.fastest_run, trial.model.threads()), request);
+    }
+  }
 
   const auto ms = [](double time) { return fmt::format("{:.4g} ms", time * 1e3); };
-  Rows rows;
-  for (const auto& [name, tensor] : inputs) {
+  std::vector<Row> rows;
+  for (const auto& [name, tensor] : trial.inputs) {
     rows.push_back({"input", fmt::format("{} {}", name, tensor.type())});
   }
   rows.push_back(
-      {"threads", fmt::format("{} ({})", opened.model->threads(), cpu::instruction_set())});
+      {"threads", fmt::format("{} ({})", trial.model.threads(), cpu::instruction_set())});
   rows.push_back({"load", ms(load)});
   rows.push_back({"first run", ms(first)});
   rows.push_back({"fastest", ms(times.front())});
   rows.push_back(
       {"median", fmt::format("{}, of {} runs", ms(times[times.size() / 2]), times.size())});
   print_table(rows, "<<");
+}
+
+void report(const Request& request) {
+  const Opened opened = open(request);
+  Trial trial(request, opened);
+  const Costs costs = trial.costs(request.seconds);
+  const auto executable = trial.model.snapshot()->variants.back().executable;
+  InputShapes shapes;
+  for (const auto& [name, tensor] : trial.inputs) shapes[name] = tensor.dims();
+  const std::string title = std::filesystem::path(request.model).filename();
+  write_text(request.output, report_html(title, *executable, shapes, costs), request);
 }
 
 }  // namespace ingot::cli

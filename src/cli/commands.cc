@@ -2,27 +2,18 @@
 #include "cli/commands.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <filesystem>
 #include <set>
 
 #include "cli/npy.h"
+#include "cli/progress.h"
 #include "engine/engine.h"
 #include "runtime/context.h"
+#include "runtime/views.h"
 
 namespace ingot::cli {
 namespace {
-
-CompileOptions options_of(const Request& request) {
-  CompileOptions options;
-  for (const auto& [key, value] : request.options) options.set(key, value);
-  for (const std::string& text : request.values) {
-    const auto [name, path] = split_assignment(text, "INPUT=FILE.npy");
-    options.import.values[name] = read_npy(std::string(path));
-  }
-  return options;
-}
 
 // Names and paths may both hold a '=', so the longest name of an input wins.
 std::pair<std::string, std::string> split_input(const std::string& text, const Module& module) {
@@ -69,11 +60,39 @@ std::vector<std::string> file_names(std::span<const Context::Output> outputs) {
   return names;
 }
 
+void require_apart_from_model(const std::string& output, const Request& request) {
+  std::error_code missing;
+  if (std::filesystem::equivalent(request.model, output, missing)) {
+    throw InvalidArgument("the output {} would replace the model itself", output);
+  }
+}
+
+// A model keeps its options for compiling again, when the progress line is long gone.
+PassObserver shown_on(const std::shared_ptr<Progress>& progress) {
+  return [weak = std::weak_ptr(progress)](std::string_view pass, const Graph& graph) {
+    if (const auto line = weak.lock()) {
+      line->set(fmt::format("compiling: {} nodes after {}", graph.nodes.size(), pass));
+    }
+  };
+}
+
 }  // namespace
+
+CompileOptions options_of(const Request& request) {
+  CompileOptions options;
+  for (const auto& [key, value] : request.options) options.set(key, value);
+  for (const std::string& text : request.values) {
+    const auto [name, path] = split_assignment(text, "INPUT=FILE.npy");
+    options.import.values[name] = read_npy(std::string(path));
+  }
+  return options;
+}
 
 Opened open(const Request& request) {
   Source source = Source::of_file(request.model);
   CompileOptions options = options_of(request);
+  const auto progress = std::make_shared<Progress>("reading the model");
+  options.observe = shown_on(progress);
   InputShapes shapes;
   if (has_ingot_magic(source.data.bytes)) {
     for (const auto& [name, dims] : std::exchange(options.import.shapes, {})) {
@@ -117,19 +136,11 @@ NamedTensors read_inputs(const Request& request, Model& model, Context& context)
   return all;
 }
 
-std::vector<TensorView> views_of(const NamedTensors& tensors) {
-  std::vector<TensorView> views;
-  for (const auto& [name, tensor] : tensors) views.push_back(view_of(name, tensor));
-  return views;
-}
-
-std::string readable_bytes(int64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
-  double count = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; count >= 1024 && unit + 1 < kUnits.size(); ++unit) count /= 1024;
-  return fmt::format("{:.1f} {}", count, kUnits[unit]);
+void write_text(const std::string& path, std::string_view text, const Request& request) {
+  require_apart_from_model(path, request);
+  PendingFile pending(path);
+  pending.file().write(0, std::as_bytes(std::span(text)));
+  pending.commit();
 }
 
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment) {
@@ -148,13 +159,14 @@ void print_table(const std::vector<std::vector<std::string>>& rows, std::string_
 }
 
 void compile(const Request& request) {
-  std::error_code missing;
-  if (std::filesystem::equivalent(request.model, request.output, missing)) {
-    throw InvalidArgument("the output {} would replace the model itself", request.output);
-  }
-  compile_model(Source::of_file(request.model), options_of(request),
-                resolve_threads(request.threads))
-      ->save(request.output, {.side_file = request.side_file});
+  require_apart_from_model(request.output, request);
+  const auto progress = std::make_shared<Progress>("reading the model");
+  CompileOptions options = options_of(request);
+  options.observe = shown_on(progress);
+  const std::shared_ptr<Model> model =
+      compile_model(Source::of_file(request.model), options, resolve_threads(request.threads));
+  progress->set("writing");
+  model->save(request.output, {.side_file = request.side_file});
 }
 
 void run(const Request& request) {

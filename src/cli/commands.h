@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/options.h"
 #include "runtime/model.h"
 
 namespace ingot::cli {
@@ -22,14 +23,21 @@ struct Request {
   std::string side_file;
   bool json = false;
   bool graph = false;
+  bool passes = false;
   bool profile = false;
+  std::string trace;
   double seconds = 2;
+  double tolerance = 1e-3;
 };
 
 void compile(const Request& request);
 void info(const Request& request);
 void run(const Request& request);
 void bench(const Request& request);
+void report(const Request& request);
+void compare(const Request& request);
+
+CompileOptions options_of(const Request& request);
 
 struct Opened {
   std::shared_ptr<Model> model;
@@ -39,10 +47,10 @@ Opened open(const Request& request);
 
 // Reads NAME=FILE.npy and FILE.npz. Weights are bound to the model, and states set in the context.
 NamedTensors read_inputs(const Request& request, Model& model, Context& context);
-std::vector<TensorView> views_of(const NamedTensors& tensors);
+// Adds the inputs that are missing, in these shapes or in typical ones.
+void make_up_the_rest(const Model& model, InputShapes shapes, NamedTensors& inputs);
 
-// Such as "1.5 MiB".
-std::string readable_bytes(int64_t bytes);
+void write_text(const std::string& path, std::string_view text, const Request& request);
 // The lines of a table. Each letter of `alignment` is '<' or '>', for one column.
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);
 

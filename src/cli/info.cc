@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "engine/engine.h"
+#include "inspect/text.h"
 
 namespace ingot::cli {
 namespace {
@@ -61,33 +63,17 @@ void print_json(const MemoryReport& report, int threads) {
   fmt::println("{}", all.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
-std::string text_of(const ByteSize& size) {
-  return size.nbytes ? readable_bytes(*size.nbytes) : "no bound";
-}
-
 std::string blame(const ByteSize& size) {
   return size.unbounded.empty() ? ""
                                 : fmt::format("grows with {}", fmt::join(size.unbounded, ", "));
-}
-
-std::string shape_text(const TensorDesc& desc) {
-  std::vector<std::string> dims;
-  for (const auto& [name, range] : desc.shape.value_or(std::vector<DimDesc>{{"..."}})) {
-    if (name.empty()) {
-      dims.push_back(std::to_string(range.lo));
-    } else {
-      dims.push_back(range == Interval() ? name : fmt::format("{}={}", name, range));
-    }
-  }
-  return fmt::format("{}[{}]", desc.port.dtype, fmt::join(dims, ","));
 }
 
 void print_text(const MemoryReport& report, int threads) {
   Rows tensors;
   for (const Section& section : kSections) {
     for (const TensorDesc& desc : report.*section.tensors) {
-      tensors.push_back({std::string(section.role), desc.port.name, shape_text(desc),
-                         std::string(kLayout), text_of(desc.size)});
+      tensors.push_back({std::string(section.role), desc.port.name, readable_type(desc),
+                         std::string(kLayout), readable_bytes(desc.size)});
     }
   }
   print_table(tensors, "<<<<>");
@@ -97,20 +83,31 @@ void print_text(const MemoryReport& report, int threads) {
                threads == 1 ? "" : "s");
   Rows regions;
   for (const Region& region : report.regions()) {
-    regions.push_back({std::string(region.name), text_of(region.size),
+    regions.push_back({std::string(region.name), readable_bytes(region.size),
                        fmt::format("aligned to {}", region.alignment),
                        region.is_movable ? "may move" : "fixed", blame(region.size)});
     if (region.name != report.workspace.name) continue;
-    regions.push_back({"  lower bound", text_of(report.lower_bound)});
-    regions.push_back({"  without reuse", text_of(report.without_reuse)});
+    regions.push_back({"  lower bound", readable_bytes(report.lower_bound)});
+    regions.push_back({"  without reuse", readable_bytes(report.without_reuse)});
   }
   print_table(regions, "<><<<");
   if (!report.on_cpu.empty()) fmt::println("\non the cpu\n{}", fmt::join(report.on_cpu, "\n"));
 }
 
+void print_passes(const Request& request) {
+  CompileOptions options = options_of(request);
+  options.observe = [](std::string_view pass, const Graph& graph) {
+    fmt::println("== after {}: {} nodes\n{}", pass, graph.nodes.size(), to_string(graph));
+  };
+  // A model that has to wait for its inputs says so.
+  compile_model(Source::of_file(request.model), options, resolve_threads(request.threads))
+      ->executable();
+}
+
 }  // namespace
 
 void info(const Request& request) {
+  if (request.passes) return print_passes(request);
   const auto [model, shapes] = open(request);
   if (request.graph) return fmt::print("{}", to_string(model->executable()->module().graph));
   (request.json ? print_json : print_text)(model->memory(shapes), model->threads());

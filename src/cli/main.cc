@@ -64,18 +64,40 @@ void add_commands(CLI::App& app, Request& request) {
 
   CLI::App& telling = add_command(app, "info", "Show inputs, outputs and memory", request, info);
   CLI::Option* json = telling.add_flag("--json", request.json, "As JSON");
-  telling.add_flag("--graph", request.graph, "Show the compiled graph instead")->excludes(json);
+  CLI::Option* graph =
+      telling.add_flag("--graph", request.graph, "Show the compiled graph instead")->excludes(json);
+  telling.add_flag("--passes", request.passes, "Show the graph after each pass instead")
+      ->excludes(json, graph);
 
   CLI::App& running = add_command(app, "run", "Run a model once", request, run);
   running.add_option("inputs", request.inputs, "NAME=FILE.npy, or FILE.npz");
   running.add_option("-o,--output", request.output, "The folder for one NAME.npy an output");
 
   CLI::App& timing = add_command(app, "bench", "Time a model", request, bench);
-  timing.add_option("inputs", request.inputs, "As for run; those left out are made up");
-  timing.add_flag("--profile", request.profile, "Also show the least time of each step");
-  timing.add_option("--seconds", request.seconds, "How long to measure")
+  timing.add_flag("--profile", request.profile,
+                  "Also show each step's time and share of the limit");
+  timing.add_option("--trace", request.trace, "A JSON file of one run, for Perfetto");
+
+  CLI::App& reporting =
+      add_command(app, "report", "Write a page on steps, time and memory", request, report);
+  reporting.add_option("-o,--output", request.output, "The HTML file to write")->required();
+
+  CLI::App& comparing =
+      add_command(app, "compare", "Check an ONNX model's rewrites and precision", request, compare);
+  comparing
+      .add_option("--tolerance", request.tolerance,
+                  "The largest error, relative to a tensor's largest magnitude")
       ->capture_default_str()
-      ->check(CLI::Range(0.0, 3600.0));
+      ->check(CLI::NonNegativeNumber);
+
+  for (CLI::App* command : {&timing, &reporting, &comparing}) {
+    command->add_option("inputs", request.inputs, "As for run; those left out are made up");
+  }
+  for (CLI::App* command : {&timing, &reporting}) {
+    command->add_option("--seconds", request.seconds, "How long to measure")
+        ->capture_default_str()
+        ->check(CLI::Range(0.0, 3600.0));
+  }
 }
 
 }  // namespace

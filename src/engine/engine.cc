@@ -11,16 +11,10 @@
 #include "engine/onnx_file.h"
 #include "graph/builder.h"
 #include "runtime/evaluate.h"
+#include "runtime/views.h"
 
 namespace ingot {
 namespace {
-
-Tensor copy_of(const TensorView& view) {
-  require_on_host("input", view);
-  Tensor tensor(view.dtype, {view.dims.begin(), view.dims.end()});
-  std::ranges::copy(checked_bytes("input", view), tensor.mutable_data());
-  return tensor;
-}
 
 // Compiling frees many times what it keeps, and the allocator would otherwise sit on it.
 void return_free_memory() {

@@ -50,7 +50,9 @@ std::string text_of(const Graph& graph, const std::string& indent) {
     text +=
         fmt::format("{}{} = {}({}) {}", indent, names_of(graph, node.outputs, true), node.op.name(),
                     names_of(graph, node.inputs, false), fields_of(node.op, indent));
-    text += node.source.empty() ? "\n" : fmt::format("  # {}\n", node.source);
+    if (!node.source.empty()) text += "  # " + node.source;
+    for (const std::string& source : node.absorbed) text += " + " + source;
+    text += '\n';
   }
   return text + fmt::format("{}outputs {}\n", indent, names_of(graph, graph.outputs, false));
 }
