@@ -24,6 +24,7 @@ dependencies:
   - python=3.11
   - nanobind=2.12
   - numpy=2
+  - cloudpickle=3
   # Tests and checks
   - gtest=1.17
   - pkgconf

@@ -31,3 +31,22 @@ class AssumptionFailed(Error):
 
 class RunError(Error):
     """The data made a step fail, such as an index out of range."""
+
+
+class WorkerLost(Error):
+    """Tells a flow that a worker has died. It was idle if it never saw the call."""
+
+    def __init__(self, message: str, was_idle: bool) -> None:
+        super().__init__(message)
+        self.was_idle = was_idle
+
+
+def describe(error: BaseException) -> str:
+    """As UTF-8 can spell it. Ingot's own messages need no name of a class before them."""
+    try:
+        text = str(error).encode(errors="replace").decode()
+    except Exception:
+        text = ""
+    if isinstance(error, Error):
+        return text
+    return f"{type(error).__name__}: {text}".removesuffix(": ")

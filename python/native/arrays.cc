@@ -34,6 +34,13 @@ PyArray_Descr* new_descriptor(DType dtype) {
   return reinterpret_cast<PyArray_Descr*>(Py_NewRef(descriptor));
 }
 
+// With no data, it allocates.
+nb::object new_array(const TensorView& tensor, void* data) {
+  return checked(PyArray_NewFromDescr(
+      &PyArray_Type, new_descriptor(tensor.dtype), static_cast<int>(tensor.dims.size()),
+      tensor.dims.data(), nullptr, data, data != nullptr ? NPY_ARRAY_CARRAY : 0, nullptr));
+}
+
 std::string_view name_of(nb::handle key, const char* role) {
   Py_ssize_t size = 0;
   const char* text = PyUnicode_AsUTF8AndSize(key.ptr(), &size);
@@ -139,19 +146,18 @@ nb::object to_array(const TensorView& tensor, const std::shared_ptr<AlignedBuffe
   // A small result is quicker to copy, and one far smaller than its buffer would pin the rest.
   constexpr int64_t kMostCopied = 8192;
   const int64_t bytes = checked_product(tensor.dims) * size_of(tensor.dtype);
-  const bool shares = owner && bytes > kMostCopied && bytes >= owner->capacity() / 2;
-  nb::object array = checked(PyArray_NewFromDescr(
-      &PyArray_Type, new_descriptor(tensor.dtype), static_cast<int>(tensor.dims.size()),
-      tensor.dims.data(), nullptr, shares ? owner->data() : nullptr, shares ? NPY_ARRAY_CARRAY : 0,
-      nullptr));
-  if (shares) {
-    using Owner = std::shared_ptr<AlignedBuffer>;
-    nb::capsule base(new Owner(owner),
-                     [](void* held) noexcept { delete static_cast<Owner*>(held); });
-    PyArray_SetBaseObject(as_array(array), base.release().ptr());
-  } else if (bytes != 0) {
-    std::memcpy(PyArray_DATA(as_array(array)), tensor.data, bytes);
-  }
+  if (owner && bytes > kMostCopied && bytes >= owner->capacity() / 2)
+    return shared_array(tensor, owner);
+  nb::object array = new_array(tensor, nullptr);
+  if (bytes != 0) std::memcpy(PyArray_DATA(as_array(array)), tensor.data, bytes);
+  return array;
+}
+
+nb::object shared_array(const TensorView& tensor, const std::shared_ptr<const void>& owner) {
+  using Owner = std::shared_ptr<const void>;
+  nb::object array = new_array(tensor, const_cast<void*>(tensor.data));
+  nb::capsule base(new Owner(owner), [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  PyArray_SetBaseObject(as_array(array), base.release().ptr());
   return array;
 }
 

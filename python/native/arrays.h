@@ -53,6 +53,8 @@ std::shared_ptr<const void> share(nb::handle object);
 
 // Shares the owner's memory where that is worth it, and otherwise copies.
 nb::object to_array(const TensorView& tensor, const std::shared_ptr<AlignedBuffer>& owner = {});
+// Always shares.
+nb::object shared_array(const TensorView& tensor, const std::shared_ptr<const void>& owner);
 
 // Models may hold text that is not UTF-8.
 nb::str to_text(std::string_view text);

@@ -6,13 +6,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <mutex>
 
 #include "arrays.h"
 #include "cpu/backend.h"
 #include "engine/engine.h"
+#include "flow.h"
+#include "gil.h"
 #include "runtime/machine.h"
 
 namespace ingot::python {
@@ -20,24 +21,6 @@ namespace {
 
 using Access = ArrayViews::Access;
 using Range = std::pair<int64_t, int64_t>;
-
-class WithoutGil {
- public:
-  WithoutGil() = default;
-  WithoutGil(const WithoutGil&) = delete;
-  WithoutGil& operator=(const WithoutGil&) = delete;
-  ~WithoutGil() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      // Python is exiting, and ends daemon threads by unwinding them. That would abort from here.
-      for (;;) pause();
-    }
-  }
-
- private:
-  PyThreadState* state_ = PyEval_SaveThread();
-};
 
 void set_python_error(const char* kind, std::string_view message) {
   PyErr_SetObject(nb::module_::import_("ingot._errors").attr(kind).ptr(), to_text(message).ptr());
@@ -126,6 +109,7 @@ class NativeModel {
 
   Model& operator*() const { return *model_; }
   Model* operator->() const { return model_.get(); }
+  const std::shared_ptr<Model>& shared() const { return model_; }
 
   nb::dict run(Context& context, nb::handle inputs, nb::handle out, nb::handle convert,
                nb::handle adopt) const {
@@ -295,6 +279,10 @@ nb::list operator_list() {
 
 }  // namespace
 
+std::shared_ptr<Model> model_of(nb::handle native) {
+  return nb::cast<NativeModel&>(native).shared();
+}
+
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_error);
@@ -302,6 +290,7 @@ NB_MODULE(_native, module) {
   bind_options(module);
   bind_model(module);
   bind_context(module);
+  bind_flows(module);
   module.attr("version") = INGOT_VERSION;
   module.def("onnx_operators", operator_list);
   module.def("instruction_set", cpu::instruction_set);

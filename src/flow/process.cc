@@ -88,6 +88,7 @@ WorkerProcess::WorkerProcess(const std::vector<std::string>& command)
     : WorkerProcess(spawn(command)) {}
 
 WorkerProcess::~WorkerProcess() {
+  if (getpid() != owner_) return;
   channel_.hang_up();
   channel_.await_exit(kTimeToExit);
   kill();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <sys/types.h>
+#include <unistd.h>
 
 #include "flow/channel.h"
 
@@ -29,7 +29,8 @@ class WorkerProcess {
 
   std::string cause_of_death() const;
 
-  pid_t pid_;  // only the destructor reaps it, so the number is never another's
+  pid_t pid_;               // only the destructor reaps it, so the number is never another's
+  pid_t owner_ = getpid();  // a forked copy leaves the worker alone
   Channel channel_;
 };
 
