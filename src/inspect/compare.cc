@@ -58,6 +58,7 @@ Outcome run_once(Model& model, const InputMaker& make_inputs) {
 CompileOptions reference_of(CompileOptions options) {
   options.optimize = false;
   options.precision = Precision::F32;
+  options.device = Device::Cpu;
   options.max_workspace = -1;
   return options;
 }

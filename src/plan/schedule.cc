@@ -69,7 +69,11 @@ class Planner final : public Lowering {
   Operand temporary(const TensorType& type) override { return add_buffer({.type = type}); }
 
   void copy(const Operand& from, const Operand& to) override {
-    if (from != to) backend_.copy(from, to, *this);
+    if (from == to) return;
+    std::vector<Step>& steps = schedule_.stages.back().steps;
+    const size_t first = steps.size();
+    backend_.copy(from, to, *this);
+    for (Step& step : std::span(steps).subspan(first)) step.absorbed.clear();
   }
 
   Operand dense_copy(const Operand& from) override {
