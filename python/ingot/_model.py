@@ -161,13 +161,15 @@ def load(
     source: Path | bytes,
     threads: int | None = None,
     *,
-    weights: Values | None = None,
     pack: bool = False,
     cache: bool = True,
     **options: Unpack[Options],
 ) -> Model:
     """Opens a .ingot file, or compiles an ONNX model through the cache."""
+    weights = options.get("weights")
+    if not isinstance(weights, str):
+        options["weights"] = None
     model = _open(source, options, threads, compiles=False, cache=bool(cache))
-    if weights is not None:
+    if weights is not None and not isinstance(weights, str):
         model.bind(weights, pack=pack)
     return model

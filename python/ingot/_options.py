@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     dims: Mapping[str, int | Range] | None
     shapes: Mapping[str, Sequence[int | str | Range]] | None
     precision: str
+    weights: str | Mapping[str, Any] | None  # a mapping only for `load` to bind
     device: str
     opt: str
     independent_dims: bool

@@ -149,8 +149,10 @@ void bind_options(nb::module_& module) {
       .def(nb::init())
       .def("set", [](CompileOptions& self, const std::string& key,
                      const std::string& value) { self.set(key, value); })
-      .def("add_state", [](CompileOptions& self, const std::string& input,
-                           const std::string& output) { self.states.push_back({input, output}); })
+      .def("add_state",
+           [](CompileOptions& self, const std::string& input, const std::string& output) {
+             self.import.states.push_back({input, output});
+           })
       .def("set_shape",
            [](CompileOptions& self, const std::string& name, const Dims& dims) {
              std::vector<DimOption>& shape = self.import.shapes[name];

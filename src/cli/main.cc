@@ -17,6 +17,7 @@ constexpr auto kCompileOptions = std::to_array<CompileOption>({
     {"dim", "NAME=LOW..HIGH", "The size or range of a named dim"},
     {"shape", "INPUT=DIM,...", "An input's shape: each dim is a size, a range or a name"},
     {"precision", "f32|fast", "Whether matrix products may trade accuracy for speed"},
+    {"weights", "f32|int8|int4", "Quantise the weights of matrix products"},
     {"device", "cpu|cuda", "The device to run on"},
     {"opt", "all|none", "Whether to rewrite and fuse the graph"},
     {"overridable", "INPUT", "An input with an initializer that runs may feed"},

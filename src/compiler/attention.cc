@@ -46,8 +46,13 @@ std::optional<Scores> trace_scores(const Site& s, ValueId value, int steps = 8) 
     return Scores{
         .queries = product->input(0), .turned_keys = product->input(1), .shape = s.shape(value)};
   }
+  // A mask may have its own name for the count of keys. The values then vouch that it is the same.
   const auto trace = [&](ValueId input) {
-    return s.shape(input) == s.shape(value) ? trace_scores(s, input, steps - 1) : std::nullopt;
+    const Shape& from = s.shape(input);
+    const Shape& to = s.shape(value);
+    const bool keeps_rows = !from.empty() && from.size() == to.size() &&
+                            std::equal(from.begin(), from.end() - 1, to.begin());
+    return keeps_rows ? trace_scores(s, input, steps - 1) : std::nullopt;
   };
   const auto masked = [&](ValueId input, Scores::Mask mask) -> std::optional<Scores> {
     std::optional<Scores> scores = trace(input);
@@ -145,6 +150,10 @@ Replacement find_attention(Site& s) {
   const auto scores =
       softmax && !softmax->op.log ? trace_scores(s, softmax->input(0)) : std::nullopt;
   if (!scores || !std::isnormal(static_cast<float>(scores->scale))) return std::nullopt;
+  const Dim& key_count = s.shape(scores->turned_keys).back();
+  if (key_count != s.shape(weights).back() && key_count != s.type(s.operand(1)).dim(-2)) {
+    return std::nullopt;
+  }
 
   const Shape batch(scores->shape.begin(), scores->shape.end() - 2);
 

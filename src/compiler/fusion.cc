@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/rules.h"
+#include "graph/ops/blocks.h"
 #include "graph/ops/map.h"
 #include "graph/ops/products.h"
 #include "graph/ops/rows.h"
@@ -64,6 +65,9 @@ std::optional<Host> host_of(const Site& s, ValueId joint) {
   if (const auto product = s.private_producer<MatMul>(value)) {
     return Host{joint, &product->node, &product->op.epilogue, 2};
   }
+  if (const auto product = s.private_producer<BlockMatMul>(value)) {
+    return Host{joint, &product->node, &product->op.epilogue, 2};
+  }
   if (const auto norm = s.private_producer<Normalize>(value)) {
     return Host{joint, &norm->node, &norm->op.epilogue, 1};
   }
@@ -77,6 +81,7 @@ Op with_epilogue(const Op& op, const Program& epilogue) {
   };
   if (const auto* conv = op.as<Conv>()) return changed(*conv);
   if (const auto* product = op.as<MatMul>()) return changed(*product);
+  if (const auto* product = op.as<BlockMatMul>()) return changed(*product);
   return changed(*op.as<Normalize>());
 }
 

@@ -26,9 +26,11 @@ std::vector<Pass> builtin_passes(const Module& module) {
       {"find-activation", "Finds spelled-out activations", find_activation},
       {"find-normalize", "Finds spelled-out layer and RMS norms", find_normalize},
       {"find-attention", "Finds spelled-out attention", find_attention},
+      {"share-heads", "Lets attention read grouped keys and values without copies", share_heads},
   };
   std::vector<Rewrite> fuse{
       views,
+      {"find-rotation", "Makes a rotary embedding one elementwise step", find_rotation},
       {"fuse-epilogue", "Joins elementwise steps to the product or norm before", fuse_epilogue},
       {"fuse-maps", "Joins elementwise steps to each other", fuse_maps},
   };
@@ -36,7 +38,10 @@ std::vector<Pass> builtin_passes(const Module& module) {
       {"nest-concats", "Makes a Concat inside one that extends it", nest_concats()},
       {"pack-weights", "Stores weights as the kernels read them fastest", pack_weights()},
   };
-  if (module.device != Device::Cpu) encode.clear();  // they suit only the CPU's kernels
+  if (module.device != Device::Cpu) {
+    encode.clear();  // they suit only the CPU's kernels
+    simplify.push_back({"expand-blocks", "Turns quantised weights into floats", expand_blocks});
+  }
   return {{"simplify", 3, std::move(simplify)},
           {"fuse", 3, std::move(fuse)},
           {"encode", 1, std::move(encode)}};

@@ -27,6 +27,13 @@ Replacement find_normalize(Site& s);
 // attention.cc
 Replacement find_attention(Site& s);
 
+// decoding.cc
+Replacement share_heads(Site& s);
+Replacement find_rotation(Site& s);
+
+// quantize.cc
+Replacement expand_blocks(Site& s);
+
 // fusion.cc
 Replacement fuse_epilogue(Site& s);
 Replacement fuse_maps(Site& s);

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kKeyBlock = 96;
 constexpr int64_t kMostLoneQueries = 3;  // as in decoding: too few to fill the lanes of a vector
+constexpr int64_t kMostLoneHeads = 4;    // that read their keys and values together
 
 // One head of one item, as matrices.
 struct Head {
@@ -47,7 +48,7 @@ class AttentionKernel {
 
   static Dim scratch_bytes(const Dim& key_size, const Dim& value_size, const Dim& keys) {
     const Dim blocks = (key_size + value_size + (2 * kKeyBlock) + 2) * kQueryBlock;
-    return max(blocks, keys) * sizeof(float);
+    return max(blocks, keys * kMostLoneHeads) * sizeof(float);
   }
 
   int64_t prepare(const Call& call) {
@@ -55,7 +56,7 @@ class AttentionKernel {
     keys_ = call.in[1].dim(2);
     key_size_ = q.dim(3);
     value_size_ = call.in[2].dim(3);
-    is_lone_ = q.dim(2) <= kMostLoneQueries && value_size_ % kPanelWidth == 0;
+    is_lone_ = keys_ != 0 && q.dim(2) <= kMostLoneQueries && value_size_ % kPanelWidth == 0;
     blocks_ = is_lone_ ? q.dim(2) : ceil_div(q.dim(2), kQueryBlock);
     const double queries =
         is_lone_ ? 6 : static_cast<double>(round_up(q.dim(2), kPanelWidth)) / blocks_;
@@ -68,14 +69,13 @@ class AttentionKernel {
     const int64_t queries = call.in[0].dim(2);
     auto* scratch = reinterpret_cast<float*>(task.scratch);
     const Range range = split_[task.index];
+    if (is_lone_) return run_lone(call, range, scratch);
     for (int64_t piece = range.begin; piece < range.end; ++piece) {
       const Head head(call, piece / blocks_);
       if (keys_ == 0) {
         for (int64_t i = 0; piece % blocks_ == 0 && i < queries; ++i) {
           std::fill_n(head.y.row<float>(i), value_size_, 0.F);
         }
-      } else if (is_lone_) {
-        attend_one(head, piece % blocks_, scratch);
       } else {
         const Range panels = part_of(ceil_div(queries, kPanelWidth), blocks_, piece % blocks_);
         attend(head, {panels.begin * kPanelWidth, std::min(panels.end * kPanelWidth, queries)},
@@ -85,30 +85,40 @@ class AttentionKernel {
   }
 
  private:
-  void attend_one(const Head& head, int64_t query, float* scores) const {
-    rows_.narrow_product({.rows = keys_,
-                          .columns = 1,
-                          .depth = key_size_,
-                          .a = head.k.row<float>(0),
-                          .a_row_stride = head.k.row_stride,
-                          .b = head.q.row<float>(query),
-                          .c = scores,
-                          .c_row_stride = 1});
-    for (int64_t key = 0; key < keys_; ++key) scores[key] *= op_.scale;
-    if (head.mask.data != nullptr) {
-      const float* mask = head.mask.row<float>(query);
-      for (int64_t key = 0; key < keys_; ++key) scores[key] += mask[key * head.mask.column_stride];
+  // The pieces are [items, queries, heads].
+  void run_lone(const Call& call, Range pieces, float* scores) const {
+    const int64_t heads = call.in[0].dim(1);
+    const int64_t sharing = heads / call.in[1].dim(1);
+    for (int64_t piece = pieces.begin, count = 0; piece < pieces.end; piece += count) {
+      count = std::min({pieces.end - piece, sharing - (piece % sharing), kMostLoneHeads});
+      const Head first(call, (piece / heads / blocks_ * heads) + (piece % heads));
+      attend_lone(call, first, count, piece / heads % blocks_, scores);
     }
-    rows_.softmax({1, keys_, scores, 0, scores, 0}, false);
-    if (op_.zero_nan_rows && std::isnan(scores[0])) std::fill_n(scores, keys_, 0.F);
-    multiply_({.rows = 1,
+  }
+
+  void attend_lone(const Call& call, const Head& first, int64_t heads, int64_t query,
+                   float* scores) const {
+    functions_.score_lone({heads, keys_, key_size_, first.q.row<float>(query), call.in[0].stride(1),
+                           first.k.row<float>(0), first.k.row_stride, op_.scale, scores});
+    for (int64_t head = 0; head < heads; ++head) {
+      float* row = scores + (head * keys_);
+      if (first.mask.data != nullptr) {
+        const float* mask = first.mask.row<float>(query) + (head * call.in[3].stride(1));
+        for (int64_t key = 0; key < keys_; ++key) row[key] += mask[key * first.mask.column_stride];
+      }
+      rows_.softmax({1, keys_, row, 0, row, 0}, false);
+      if (op_.zero_nan_rows && std::isnan(row[0])) std::fill_n(row, keys_, 0.F);
+    }
+    multiply_({.rows = heads,
                .columns = value_size_,
                .depth = keys_,
                .a = scores,
-               .b = head.v.row<float>(0),
-               .b_depth_stride = head.v.row_stride,
+               .a_row_stride = keys_,
+               .b = first.v.row<float>(0),
+               .b_depth_stride = first.v.row_stride,
                .b_panel_stride = kPanelWidth,
-               .c = head.y.row<float>(query)});
+               .c = first.y.row<float>(query),
+               .c_row_stride = call.out[0].stride(1)});
   }
 
   // Whether the mask alone makes all these weights zero, given the scores that the queries have

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "compiler/optimize.h"
+#include "compiler/quantize.h"
 #include "engine/batch.h"
 #include "engine/cache.h"
 #include "engine/onnx_file.h"
@@ -25,10 +26,13 @@ void return_free_memory() {
 
 Module compile_module(const OnnxSource& source, const CompileOptions& options) {
   Module module = import_onnx(source, options.import);
-  module.states = options.states;
   module.precision = options.precision;
   module.device = options.device;
   if (options.observe) options.observe("import", module.graph);
+  if (options.weight_bits != 0) {
+    if (options.device != Device::Cpu) throw Unsupported("quantised weights are only for the cpu");
+    quantize_weights(module.graph, options.weight_bits);
+  }
   if (options.optimize) optimize(module, options.observe);
   module.budget.bytes = options.max_workspace;
   // A GPU is fastest on the whole batch, so only a budget slices it there.
@@ -211,7 +215,8 @@ std::shared_ptr<Model> open_onnx(Source source, const CompileOptions& options, i
     require_within_budget(*model);
     return model;
   } catch (const NeedsInputs& needs) {
-    if (!options.states.empty() || options.max_workspace >= 0 || !options.import.unbound.empty()) {
+    if (!options.import.states.empty() || options.max_workspace >= 0 ||
+        !options.import.unbound.empty()) {
       throw;
     }
     PendingModule pending{compiler->ports(), needs.what()};

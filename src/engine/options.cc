@@ -65,6 +65,11 @@ void apply(CompileOptions& options, std::string_view key, std::string_view value
       throw InvalidArgument("expected f32 or fast, got {:?}", value);
     }
     options.precision = value == "fast" ? Precision::Fast : Precision::F32;
+  } else if (key == "weights") {
+    if (value != "f32" && value != "int8" && value != "int4") {
+      throw InvalidArgument("expected f32, int8 or int4, got {:?}", value);
+    }
+    options.weight_bits = value == "int8" ? 8 : value == "int4" ? 4 : 0;
   } else if (key == "device") {
     if (value != "cpu" && value != "cuda") {
       throw InvalidArgument("expected cpu or cuda, got {:?}", value);
@@ -85,7 +90,7 @@ void apply(CompileOptions& options, std::string_view key, std::string_view value
     import.keep.emplace(value);
   } else if (key == "state") {
     const auto [input, output] = split_assignment(value, "INPUT=OUTPUT");
-    options.states.push_back({input, std::string(output)});
+    import.states.push_back({input, std::string(output)});
   } else if (key == "max-workspace") {
     options.max_workspace = parse_bytes(value);
   } else {
@@ -105,6 +110,7 @@ std::string fingerprint(const CompileOptions& options) {
                                  import.share_dim_names, import.overridable, import.unbound,
                                  import.ranks, import.examples);
   if (options.precision == Precision::Fast) text += " fast";
+  if (options.weight_bits != 0) text += fmt::format(" int{}", options.weight_bits);
   if (options.device == Device::Cuda) text += " cuda";
   const auto spell = []<class T>(const T& dim) {
     if constexpr (std::is_same_v<T, Interval>) {
@@ -125,7 +131,7 @@ std::string fingerprint(const CompileOptions& options) {
     text.append(reinterpret_cast<const char*>(value.data()), value.nbytes());
   }
   for (const std::string& name : import.keep) text += fmt::format(" keep {:?}", name);
-  for (const StateLink& link : options.states) {
+  for (const StateLink& link : import.states) {
     text += fmt::format(" state {:?} {:?}", link.input, link.output);
   }
   return text;

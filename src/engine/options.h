@@ -16,7 +16,7 @@ struct CompileOptions {
   bool optimize = true;
   Precision precision = Precision::F32;
   Device device = Device::Cpu;
-  std::vector<StateLink> states;
+  int64_t weight_bits = 0;     // to quantise to, if not 0
   int64_t max_workspace = -1;  // in bytes; negative for no limit
   PassObserver observe;        // not called for what the cache holds
 

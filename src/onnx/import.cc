@@ -281,6 +281,28 @@ Values export_output(ValueDef output, Item item, Region& region, std::vector<Por
   return values;
 }
 
+// A * in both names of a link stands for the same text, so one link can name every layer's cache.
+std::vector<StateLink> linked_states(std::span<const StateLink> links, const GraphDef& graph) {
+  std::vector<StateLink> states;
+  for (const StateLink& link : links) {
+    const size_t before = states.size();
+    const size_t star = link.input.find('*');
+    const size_t place = link.output.find('*');
+    for (const ValueDef& input : graph.inputs) {
+      if (star == std::string::npos || place == std::string::npos) break;
+      const std::string& name = input.name;
+      const size_t fixed = link.input.size() - 1;
+      if (name.size() >= fixed && name.starts_with(link.input.substr(0, star)) &&
+          name.ends_with(link.input.substr(star + 1))) {
+        states.push_back(
+            {name, std::string(link.output).replace(place, 1, name, star, name.size() - fixed)});
+      }
+    }
+    if (states.size() == before) states.push_back(link);
+  }
+  return states;
+}
+
 }  // namespace
 }  // namespace importer
 
@@ -292,6 +314,7 @@ Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
 
   Module module{.metadata = model.metadata};
   Session session{&model, kMostAddedNodes + std::ssize(model.graph.nodes)};
+  session.states = module.states = linked_states(options.states, model.graph);
   Region region(module.symbols);
   Scope scope(session, region);
   Inputs(model.graph, options, module, scope).bind_all();

@@ -32,6 +32,7 @@ struct ImportOptions {
 
   // Globs over the names of initializers to leave out: each becomes an input that the caller binds.
   std::set<std::string> unbound;
+  std::vector<StateLink> states;
   // Names or globs of tensors inside the model, which become outputs after its own.
   std::set<std::string> keep;
 

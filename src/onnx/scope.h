@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "graph/module.h"
 #include "onnx/item.h"
 #include "onnx/model_def.h"
 #include "onnx/region.h"
@@ -19,6 +20,7 @@ struct Session {
   Ints example_sizes;         // a value for each symbol of the model's inputs, which come first
   bool has_examples = false;  // if not, those sizes are only typical
   Shape rank_conditions;      // as in Module
+  std::span<const StateLink> states;
 };
 
 // One expansion of a function.

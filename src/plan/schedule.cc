@@ -40,11 +40,20 @@ class Planner final : public Lowering {
     for (const auto& [symbol, stage] : outer) symbols_[symbol] = 0;
   }
 
-  Schedule plan() && {
+  Schedule plan(std::span<const Growth> growths = {}) && {
     find_hosts();
-    plan_inputs();
-    for (const Node& node : graph_.nodes) {
-      with_context(node.source, [&] { plan_node(node); });
+    plan_inputs(growths);
+    // What overwrites a state comes last, when nothing can fail any more.
+    std::unordered_set<const Node*> commits;
+    for (const Growth& growth : growths) {
+      const ValueId result = graph_.outputs[growth.output];
+      if (result != growth.joined) commits.insert(graph_.producer(result));
+    }
+    for (const bool is_last : {false, true}) {
+      for (const Node& node : graph_.nodes) {
+        if (commits.contains(&node) != is_last) continue;
+        with_context(node.source, [&] { plan_node(node); });
+      }
     }
     backend_.regroup(schedule_);
     plan_memory(schedule_);
@@ -199,7 +208,20 @@ class Planner final : public Lowering {
     return *result;
   }
 
-  void plan_inputs() {
+  // The state lies at the start of one buffer, both before and after it has grown.
+  void place_growth(const Growth& growth) {
+    const Operand room = add_buffer({.home = Home::Output,
+                                     .index = static_cast<uint32_t>(growth.output),
+                                     .type = growth.buffer});
+    for (const ValueId value :
+         {graph_.inputs[growth.input], growth.joined, graph_.outputs[growth.output]}) {
+      Operand start = room;
+      start.shape = graph_.type(value).shape;
+      operands_[index_of(value)] = homes_[index_of(value)] = start;
+    }
+  }
+
+  void plan_inputs(std::span<const Growth> growths) {
     for (const ValueId input : graph_.inputs) {
       for (const Dim& dim : schedule_.inputs.emplace_back(graph_.type(input)).shape) {
         const Symbol* symbol = dim.as_symbol();
@@ -209,10 +231,11 @@ class Planner final : public Lowering {
       }
     }
     for (const ValueId output : graph_.outputs) schedule_.outputs.push_back(graph_.type(output));
+    for (const Growth& growth : growths) place_growth(growth);
     for (uint32_t index = 0; index < graph_.inputs.size(); ++index) {
       const ValueId input = graph_.inputs[index];
-      operands_[index_of(input)] =
-          add_buffer({.home = Home::Input, .index = index, .type = graph_.type(input)});
+      std::optional<Operand>& own = operands_[index_of(input)];
+      if (!own) own = add_buffer({.home = Home::Input, .index = index, .type = graph_.type(input)});
       deliver(input);
     }
   }
@@ -352,8 +375,9 @@ class Planner final : public Lowering {
 
 }  // namespace
 
-Schedule make_schedule(const Graph& graph, const Backend& backend, int threads) {
-  return Planner(graph, backend, threads, {}).plan();
+Schedule make_schedule(const Graph& graph, const Backend& backend, int threads,
+                       std::span<const Growth> growths) {
+  return Planner(graph, backend, threads, {}).plan(growths);
 }
 
 }  // namespace ingot

@@ -9,6 +9,7 @@
 #include "graph/graph.h"
 #include "plan/arena.h"
 #include "plan/backend.h"
+#include "plan/growth.h"
 
 namespace ingot {
 
@@ -72,6 +73,7 @@ struct Schedule {
 };
 
 // Throws InvalidModel if a symbol is used before it is set.
-Schedule make_schedule(const Graph& graph, const Backend& backend, int threads);
+Schedule make_schedule(const Graph& graph, const Backend& backend, int threads,
+                       std::span<const Growth> growths = {});
 
 }  // namespace ingot

@@ -1,7 +1,6 @@
 #include "runtime/context.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "core/checked.h"
@@ -9,9 +8,6 @@
 
 namespace ingot {
 namespace {
-
-// Memory that is reserved but never touched costs nothing, and spares later runs from growing it.
-constexpr int64_t kMostReserved = int64_t{1} << 30;
 
 // Each assumption is dropped at most once, and other threads may get in between.
 constexpr int kMostCompilations = 16;
@@ -71,19 +67,18 @@ struct Context::Runner {
 
 Context::Context(Model& model) : model_(&model) {
   const Module& module = model.module();
-  states_.resize(module.states.size());
+  states_.reserve(module.states.size());
   targets_.resize(module.outputs.size());
   outputs_.reserve(module.outputs.size());
-  const MemoryReport report = states_.empty() ? MemoryReport() : model.memory();
-  for (size_t i = 0; i < states_.size(); ++i) {
-    State& state = states_[i];
-    state.name = module.states[i].input;
-    state.output = port_index(module.outputs, module.states[i].output);
-    state.dtype = module.outputs[state.output].dtype;
+  const MemoryReport report = module.states.empty() ? MemoryReport() : model.memory();
+  for (const StateLink& link : module.states) {
+    const size_t output = port_index(module.outputs, link.output);
+    int64_t reserved = 0;
     for (const TensorDesc& desc : report.states) {
-      if (desc.port.name == state.name) state.capacity = to_reserve(desc.size);
+      if (desc.port.name == link.input) reserved = to_reserve(desc.size);
     }
-    targets_[state.output].state = &state;
+    targets_[output].state =
+        &states_.emplace_back(link.input, module.outputs[output].dtype, reserved);
   }
   for (size_t i = 0; i < targets_.size(); ++i) {
     if (targets_[i].state != nullptr) continue;
@@ -177,7 +172,7 @@ std::optional<BrokenAssumption> Context::match(Runner& runner, const Model::Snap
   // States that are set go first, since they may tell the sizes of those that are not.
   for (const bool is_set : {true, false}) {
     for (State& state : states_) {
-      if (state.is_set != is_set) continue;
+      if (state.is_set() != is_set) continue;
       if (!is_set) state.fill_with_zeros(arguments);
       if (auto broken = arguments.add("state", state.view())) return broken;
     }
@@ -191,6 +186,8 @@ void Context::execute(Runner& runner, const Model::Snapshot& snapshot,
   for (size_t i = 0; i < targets_.size(); ++i) {
     Target& target = targets_[i];
     target.given = nullptr;
+    target.growth = runner.executable->growth_of(i);
+    if (target.state != nullptr && target.growth == nullptr) target.state->make_dense();
     // A model that had to wait for its inputs knew only the declared dtypes, which are hints.
     const DType dtype = runner.executable->module().outputs[i].dtype;
     if (target.result != nullptr) target.result->tensor.dtype = dtype;
@@ -218,10 +215,14 @@ void Context::execute(Runner& runner, const Model::Snapshot& snapshot,
   } else {
     run(runner.arguments.refs(), *this);
   }
-  for (State& state : states_) {
-    std::swap(state.current, state.next);
-    state.dims = targets_[state.output].dims;
-    state.is_set = true;
+  for (size_t i = 0; i < targets_.size(); ++i) {
+    const Target& target = targets_[i];
+    if (target.growth != nullptr) {
+      const Dim& length = runner.executable->schedule().outputs[i].dim(target.growth->axis);
+      target.state->commit_growth(length.evaluate(runner.arguments.symbols()));
+    } else if (target.state != nullptr) {
+      target.state->commit_next(target.dims);
+    }
   }
 }
 
@@ -304,9 +305,10 @@ std::byte* Context::workspace(int64_t arena_bytes) {
 std::byte* Context::output(size_t index, std::span<const int64_t> dims, int64_t bytes) {
   Target& target = targets_[index];
   target.dims.assign(dims.begin(), dims.end());
-  if (target.state != nullptr) {
-    return target.state->next.reserve(std::max(bytes, target.state->capacity));
+  if (const Growth* growth = target.growth) {
+    return target.state->make_room(growth->axis, dims[growth->axis]);
   }
+  if (target.state != nullptr) return target.state->next(bytes);
   auto& [tensor, owner] = *target.result;
   tensor.dims = target.dims;
   if (target.given != nullptr) {
@@ -327,13 +329,7 @@ std::byte* Context::output(size_t index, std::span<const int64_t> dims, int64_t 
   return static_cast<std::byte*>(const_cast<void*>(tensor.data));
 }
 
-void Context::State::fill_with_zeros(const Arguments& arguments) {
-  arguments.least_dims(arguments.find(name).value(), dims);
-  const int64_t bytes = checked_mul(checked_product(dims), size_of(dtype));
-  std::memset(current.reserve(std::max(bytes, capacity)), 0, bytes);
-}
-
-Context::State& Context::state_named(std::string_view name) {
+State& Context::state_named(std::string_view name) {
   const auto found = std::ranges::find(states_, name, &State::name);
   if (found == states_.end()) throw InvalidArgument("the model has no state {:?}", name);
   return *found;
@@ -347,7 +343,8 @@ Arguments& Context::fresh_arguments() {
 
 TensorView Context::state(std::string_view name) {
   State& state = state_named(name);
-  if (!state.is_set) state.fill_with_zeros(fresh_arguments());
+  if (!state.is_set()) state.fill_with_zeros(fresh_arguments());
+  state.make_dense();
   return state.view();
 }
 
@@ -357,18 +354,11 @@ void Context::set_state(const TensorView& tensor) {
   if (const auto broken = fresh_arguments().add("state", tensor)) {
     throw InvalidArgument("{}", broken->problem);
   }
-  // Through the other buffer, since the data may be this state's own.
-  const std::span<const std::byte> bytes = checked_bytes("state", tensor);
-  std::ranges::copy(bytes, state.next.reserve(std::max(std::ssize(bytes), state.capacity)));
-  std::swap(state.current, state.next);
-  if (tensor.dims.data() != state.dims.data()) {
-    state.dims.assign(tensor.dims.begin(), tensor.dims.end());
-  }
-  state.is_set = true;
+  state.set(tensor);
 }
 
 void Context::reset_state() {
-  for (State& state : states_) state.is_set = false;
+  for (State& state : states_) state.reset();
 }
 
 int64_t Context::growable_bytes() const {

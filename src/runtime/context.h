@@ -11,6 +11,7 @@
 #include "runtime/device.h"
 #include "runtime/frame.h"
 #include "runtime/model.h"
+#include "runtime/state.h"
 
 namespace ingot {
 
@@ -54,24 +55,12 @@ class Context final : private RunMemory {
 
  private:
   struct Runner;
-  struct State {
-    std::string_view name;
-    DType dtype = DType::F32;
-    size_t output = 0;
-    int64_t capacity = 0;  // reserved at once, where the ranges give a bound
-    bool is_set = false;
-    Ints dims;
-    AlignedBuffer current;
-    AlignedBuffer next;
-
-    TensorView view() const { return {name, dtype, dims, current.data()}; }
-    void fill_with_zeros(const Arguments& arguments);
-  };
   // Where one of the module's outputs goes.
   struct Target {
     Ints dims;
     const TensorView* given = nullptr;
     State* state = nullptr;
+    const Growth* growth = nullptr;  // of that state, in the present run
     Output* result = nullptr;
     std::shared_ptr<AlignedBuffer> spare;  // for when the caller still holds the latest result
   };

@@ -58,7 +58,7 @@ void verify_states(const Module& module) {
   }
 }
 
-const Graph& verified(const Module& module) {
+const Module& verified(const Module& module) {
   const Graph& graph = module.graph;
   verify_ports(graph, graph.inputs, module.inputs);
   verify_ports(graph, graph.outputs, module.outputs);
@@ -73,13 +73,13 @@ const Graph& verified(const Module& module) {
   if (module.budget.batch >= static_cast<int64_t>(module.symbols.size())) {
     throw InvalidModel("the batch is not a symbol");
   }
-  return graph;
+  return module;
 }
 
-Schedule schedule_of(const Module& module, int threads) {
-  const Graph& graph = verified(module);
-  return module.device == Device::Cpu ? make_schedule(graph, cpu::backend(), threads)
-                                      : accelerator().plan(module, cpu::backend(), threads);
+Schedule schedule_of(const Module& module, std::span<const Growth> growths, int threads) {
+  return module.device == Device::Cpu
+             ? make_schedule(module.graph, cpu::backend(), threads, growths)
+             : accelerator().plan(module, cpu::backend(), threads);
 }
 
 // One core cannot read memory as fast as it comes.
@@ -99,8 +99,14 @@ void run_shared(const WeightCheck& check, int threads) {
 
 Executable::Executable(StoredModule stored, int threads)
     : module_(std::move(stored.module)),
-      schedule_(schedule_of(module_, threads)),
+      growths_(find_growths(verified(module_))),
+      schedule_(schedule_of(module_, growths_, threads)),
       weights_(std::move(stored.weights)) {}
+
+const Growth* Executable::growth_of(size_t output) const {
+  const auto found = std::ranges::lower_bound(growths_, output, {}, &Growth::output);
+  return found != growths_.end() && found->output == output ? &*found : nullptr;
+}
 
 void Executable::check_weights() const {
   if (is_checked_.load(std::memory_order_acquire)) return;

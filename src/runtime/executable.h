@@ -17,12 +17,15 @@ class Executable {
 
   const Module& module() const { return module_; }
   const Schedule& schedule() const { return schedule_; }
+  // Null unless that output is a state that grows in place.
+  const Growth* growth_of(size_t output) const;
 
   // Reads all the weights the first time that it succeeds, and is free from then on.
   void check_weights() const;
 
  private:
   Module module_;
+  std::vector<Growth> growths_;  // by ascending output
   Schedule schedule_;
   WeightCheck weights_;
   mutable std::mutex checking_;

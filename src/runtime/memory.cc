@@ -210,11 +210,14 @@ MemoryReport memory_report(const Executable& executable, const InputShapes& shap
   add_constants(schedule, constants);
   for (const auto& [data, bytes] : constants) report.weights.size += {bytes};
 
-  // A run reads a state from one buffer and writes it to another.
-  for (const TensorDesc& state : report.states) report.state.size += state.size;
   for (const StateLink& link : module.states) {
-    const ValueId output = module.graph.outputs[port_index(module.outputs, link.output)];
-    report.state.size += sizes.size(module.graph.type(output));
+    const size_t output = port_index(module.outputs, link.output);
+    if (const Growth* growth = executable.growth_of(output)) {
+      report.state.size += sizes.size(growth->buffer);
+    } else {  // a run reads it from one buffer and writes it to another
+      report.state.size += sizes.size(schedule.inputs[port_index(module.inputs, link.input)]);
+      report.state.size += sizes.size(schedule.outputs[output]);
+    }
   }
   report.state.is_movable = !report.state.size.nbytes;
 

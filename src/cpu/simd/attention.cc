@@ -104,7 +104,42 @@ void scale(float* matrix, int64_t rows, int64_t queries, float factor) {
   }
 }
 
-AttentionFunctions pick_attention() { return {weigh, conclude, scale}; }
+// Lane i of the result is the sum of the lanes of vector i.
+template <int kCount>
+HWY_INLINE Vector sum_each(const Vector* vectors) {
+  if constexpr (kCount == 1) {
+    return *vectors;
+  } else {
+    const Vector low = sum_each<kCount / 2>(vectors);
+    const Vector high = sum_each<kCount / 2>(vectors + (kCount / 2));
+    return hn::ConcatEven(Floats(), high, low) + hn::ConcatOdd(Floats(), high, low);
+  }
+}
+
+void score_lone(const LoneQueries& given) {
+  const LoneQueries p = given;
+  for_each_vector(p.keys, [&](int64_t first, int64_t keys) HWY_ATTR {
+    const float* k = p.k + (first * p.k_stride);
+    const float* ahead = k + (kLanes * p.k_stride);
+    for (int64_t query = 0; query < p.count; ++query) {
+      Vector sums[kLanes] = {};
+      for_each_vector(p.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
+        // The queries share the fetching of the next keys, so that memory is never idle.
+        for (int64_t key = query; key < kLanes; key += p.count) {
+          __builtin_prefetch(ahead + (key * p.k_stride) + i, 0, 2);
+        }
+        const Vector q = load(p.q + (query * p.q_stride) + i, lanes);
+        unrolled<kLanes>([&](int key) HWY_ATTR {
+          if (key >= keys) return;
+          sums[key] = hn::MulAdd(load(k + (key * p.k_stride) + i, lanes), q, sums[key]);
+        });
+      });
+      store(sum_each<kLanes>(sums) * splat(p.scale), p.scores + (query * p.keys) + first, keys);
+    }
+  });
+}
+
+AttentionFunctions pick_attention() { return {weigh, conclude, scale, score_lone}; }
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

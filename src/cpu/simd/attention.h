@@ -28,6 +28,19 @@ struct KeyBlock {
   int64_t ahead_size = 0;
 };
 
+// One query for each of a few heads that share their keys.
+struct LoneQueries {
+  int64_t count = 0;
+  int64_t keys = 0;
+  int64_t size = 0;
+  const float* q = nullptr;
+  int64_t q_stride = 0;
+  const float* k = nullptr;
+  int64_t k_stride = 0;
+  float scale = 1;
+  float* scores = nullptr;  // [count, keys]
+};
+
 struct AttentionFunctions {
   // Turns the scores into weights, and rescales what is there unless the block is the first.
   void (*weigh)(const RunningSoftmax& state, const KeyBlock& block, bool is_first);
@@ -35,6 +48,7 @@ struct AttentionFunctions {
   void (*conclude)(const RunningSoftmax& state, bool zero_nan_rows);
   // Multiplies [rows, queries] by a number.
   void (*scale)(float* matrix, int64_t rows, int64_t queries, float factor);
+  void (*score_lone)(const LoneQueries& queries);
 };
 
 AttentionFunctions attention_functions();

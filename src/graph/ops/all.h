@@ -3,6 +3,8 @@
 
 #include <tuple>
 
+#include "graph/ops/blocks.h"
+#include "graph/ops/cache.h"
 #include "graph/ops/control.h"
 #include "graph/ops/custom.h"
 #include "graph/ops/indexing.h"
@@ -33,7 +35,10 @@ using KernelOps = std::tuple<
     ArgExtreme,
     Attention,
     BitCast,
+    BlockGather,
+    BlockMatMul,
     Col2Im,
+    CompactCache,
     Conv,
     CountTrue,
     Cumulate,

@@ -1,9 +1,12 @@
 // Attention and rotary embeddings: ONNX's own, and those that ONNX Runtime's exporters write.
+#include <algorithm>
 #include <limits>
 
+#include "graph/ops/cache.h"
 #include "onnx/operators/families.h"
 #include "onnx/operators/heads.h"
 #include "onnx/registry.h"
+#include "onnx/scope.h"
 
 namespace ingot::importer {
 namespace {
@@ -218,21 +221,10 @@ Values multi_head_attention(OnnxNode& node) {
   return {y, a.keys, a.values};
 }
 
-// The cache of `length` positions: for each item its first `kept` old ones, the new ones and zeros.
-ValueId updated_cache(Builder& b, std::optional<ValueId> old, ValueId fresh, const Term& kept,
-                      const Dim& length) {
-  const Shape shape = b.shape(fresh);
-  Values parts{fresh, filled(b, b.dtype(fresh), 0, {shape[0], shape[1], 1, shape[3]})};
-  if (old) parts.insert(parts.begin(), *old);
-  const ValueId rows = concat(b, parts, 2);
-  const Dim count = b.shape(rows)[2];
-
-  const Term position = iota(b, length, 1);
-  const Term newer = (position - kept) + size_term(b, count - 1 - shape[2]);
-  const Term row = (position < kept).select(position, newer)(Fn::Min, size_term(b, count - 1));
-  const Term head(b, b.reshape(iota(b, shape[0] * shape[1]), {shape[0], shape[1], 1, 1}));
-  const ValueId indices = merge_axes(b, (head * size_term(b, count)) + row, 2, 4);
-  return gather(b, merge_axes(b, rows, 0, 3), indices);
+bool is_state(const OnnxNode& node, int64_t index) {
+  const std::span<const StateLink> states = node.scope().session().states;
+  return node.has_input(index) &&
+         std::ranges::count(states, node.def().inputs[index], &StateLink::input) != 0;
 }
 
 Values group_query_attention(OnnxNode& node) {
@@ -272,16 +264,27 @@ Values group_query_attention(OnnxNode& node) {
       *x = rotate(b, *x, cosines, sines, node.flag("rotary_interleaved"));
     }
   }
-  if (node.has_input(3)) node.require_rank(3, 4, 4);
-  const Dim length = node.has_input(3) ? max(total, node.shape(3)[2]) : total;
-  const ValueId keys = updated_cache(b, node.optional_input(3), a.keys, first, length);
-  const ValueId values = updated_cache(b, node.optional_input(4), a.values, first, length);
-  a.keys = b.slice(keys, 2, 0, total);
-  a.values = b.slice(values, 2, 0, total);
+  const Dim past = node.has_input(3) ? append_to_past(b, a, node.input(3), node.input(4)) : 0;
+  const CompactCache compact{tokens, max(total, past)};
+  const ValueId kept = b.expand(merge_axes(b, first, 0, 4), {b.shape(a.keys)[0]});
+  const ValueId keys = b.add(compact, {a.keys, kept});
+  const ValueId values = b.add(compact, {a.values, kept});
 
-  Term visible = key_positions(b, a) <= positions(Fn::Min, last);
+  Term key = key_positions(b, a);
+  if (is_state(node, 3) && !node.has_input(10)) {
+    // The keys are read before they are compacted, so that the state can grow in place.
+    const Term hidden_position = last + 1.0;
+    key =
+        (key < size_term(b, past))
+            .select((key < first).select(key, hidden_position), first + (key - size_term(b, past)));
+  } else {
+    a.keys = b.slice(keys, 2, 0, total);
+    a.values = b.slice(values, 2, 0, total);
+    key = key_positions(b, a);
+  }
+  Term visible = key <= positions(Fn::Min, last);
   if (const int64_t window = node.integer("local_window_size", -1); window >= 0) {
-    visible = visible(Fn::And, positions - size_term(b, window) < key_positions(b, a));
+    visible = visible(Fn::And, positions - size_term(b, window) < key);
   }
   a.mask(b, visible, std::numeric_limits<float>::lowest());
   if (node.has_input(10)) a.add_bias(b, b.slice(node.input(10), 3, 0, total));

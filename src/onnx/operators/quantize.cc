@@ -1,7 +1,9 @@
 // Between real numbers and their quantised forms.
 #include <algorithm>
+#include <array>
 #include <functional>
 
+#include "cpu/block_weights.h"
 #include "onnx/operators/compose.h"
 #include "onnx/operators/families.h"
 #include "runtime/evaluate.h"
@@ -98,6 +100,23 @@ Term unpacked(Builder& b, ValueId bytes, int64_t bits, const Dim& rows, const Di
   return {b, b.cast(b.slice(merge_axes(b, concat(b, planes, 2), 1, 3), 1, 0, count), DType::F32)};
 }
 
+// The product without its bias, if it can run from the weights as they are packed.
+std::optional<ValueId> packed_product(const OnnxNode& node, const BlockLayout& layout) {
+  constexpr int64_t kInt8Accuracy = 4;
+  Builder& b = node.builder();
+  std::array<const Tensor*, 3> parts{};
+  for (int64_t i = 0; i < std::ssize(parts); ++i) {
+    if (i == 2 && !node.has_input(3)) break;
+    parts[i] = b.graph().constant(node.moved_input(i + 1));
+    if (parts[i] == nullptr) return std::nullopt;
+  }
+  if (!layout.is_valid()) return std::nullopt;
+  const cpu::BlockWeights weights = cpu::pack_weights(layout, *parts[0], *parts[1], parts[2]);
+  const bool rounds = node.integer("accuracy_level", 0) == kInt8Accuracy;
+  return b.add(BlockMatMul{weights.layout, rounds ? 1 : BlockMatMul::kExactDigits},
+               {node.input(0), b.constant(weights.data)});
+}
+
 Values matmul_n_bits(OnnxNode& node) {
   const Dim depth = node.integer("K");
   const Dim columns = node.integer("N");
@@ -108,6 +127,13 @@ Values matmul_n_bits(OnnxNode& node) {
     throw Unsupported("bits must be 2, 4 or 8, not {}", bits);
   }
   if (node.has_input(4)) throw Unsupported("g_idx is not supported");
+  const auto biased = [&](ValueId y) -> Values {
+    return {node.has_input(5) ? Term(node.builder(), y) + node.input(5) : y};
+  };
+  const std::optional<ValueId> packed =
+      packed_product(node, {depth.value(), columns.value(), bits, block.value()});
+  if (packed) return biased(*packed);
+
   Values inputs{node.input(1), node.input(2)};
   if (node.has_input(3)) inputs.push_back(node.input(3));
 
@@ -123,9 +149,8 @@ Values matmul_n_bits(OnnxNode& node) {
         (Term(b, split_axis(b, numbers, 1, {blocks, block})) - zero) * per_block(in[1]);
     return transpose_matrices(b, b.slice(merge_axes(b, weights, 1, 3), 1, 0, depth));
   };
-  const Term y =
-      matmul(node.builder(), node.input(0), precomputed(node.builder(), inputs, dequantized));
-  return {node.has_input(5) ? y + node.input(5) : y};
+  return biased(
+      matmul(node.builder(), node.input(0), precomputed(node.builder(), inputs, dequantized)));
 }
 
 }  // namespace

@@ -1,0 +1,320 @@
+#include "cpu/simd/blocks.h"
+
+#include <array>
+#include <cstring>
+#include <limits>
+
+#include "cpu/backend.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/blocks.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "cpu/simd/dot-inl.h"
+#include "cpu/simd/finish-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+namespace {
+
+using Halves = hn::Rebind<hwy::float16_t, Floats>;
+
+constexpr int kVectors = kPanelWidth / kLanes;
+constexpr int64_t kWordRow = kPanelWidth * sizeof(int32_t);  // in bytes: one cache line
+
+// Vector `v` of a row of codes, and of a row of scales or zeros.
+HWY_INLINE WordVector load_codes(const std::byte* row, int v) {
+  const hn::Repartition<uint8_t, Words> d;
+  return hn::BitCast(Words(),
+                     hn::LoadU(d, reinterpret_cast<const uint8_t*>(row) + (v * kLanes * 4)));
+}
+HWY_INLINE Vector load_numbers(const std::byte* row, int v, bool are_halves) {
+  if (!are_halves) return load(reinterpret_cast<const float*>(row) + (v * kLanes));
+  return hn::PromoteTo(
+      Floats(), hn::LoadU(Halves(), reinterpret_cast<const hwy::float16_t*>(row) + (v * kLanes)));
+}
+
+// A word of 4-bit codes has those of even k in the low halves of its bytes.
+HWY_INLINE void put_even_first(int8_t* digits, int64_t count) {
+  const hn::Full128<int8_t> d;
+  const auto order =
+      hn::Dup128VecFromValues(d, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
+  for (int64_t k = 0; k < count; k += 16) {
+    hn::StoreU(hn::TableLookupBytes(hn::LoadU(d, digits + k), order), d, digits + k);
+  }
+}
+
+template <int kDigits>
+bool round_row(const BlockLayout& given, const float* row, std::byte* to) {
+  constexpr float kLargest = 127 << (8 * (kDigits - 1));
+  constexpr float kTiny = 1e-20F;
+  const BlockLayout layout = given;
+  const hn::Rebind<int8_t, Words> bytes;
+  for (int64_t first = 0; first < layout.depth; first += layout.block) {
+    const auto read = [&](int64_t k) HWY_ATTR {
+      return load(row + first + k, HWY_MAX(layout.depth - first - k, 0));
+    };
+    // As integers, magnitudes keep their order, and NaN is above them all.
+    WordVector magnitudes = hn::Zero(Words());
+    for (int64_t k = 0; k < layout.block; k += kLanes) {
+      magnitudes = hn::Max(magnitudes, hn::BitCast(Words(), hn::Abs(read(k))));
+    }
+    const auto most = hwy::BitCastScalar<float>(hn::ReduceMax(Words(), magnitudes));
+    if (most != 0 && !(most > kTiny && most <= std::numeric_limits<float>::max())) return false;
+
+    auto* block = reinterpret_cast<RoundedBlock*>(to);
+    auto* digits = reinterpret_cast<int8_t*>(block + 1);
+    const Vector gain = splat(most == 0 ? 0 : kLargest / most);
+    WordVector sums[kDigits] = {};
+    for (int64_t k = 0; k < layout.block; k += kLanes) {
+      WordVector rest = hn::NearestInt(read(k) * gain);
+      unrolled<kDigits>([&](int i) HWY_ATTR {
+        const int place = kDigits - 1 - i;
+        const WordVector digit = hn::ShiftRight<24>(hn::ShiftLeft<24>(rest));
+        hn::StoreU(hn::DemoteTo(bytes, digit), bytes, digits + (place * layout.block) + k);
+        sums[place] = sums[place] + digit;
+        rest = hn::ShiftRight<8>(rest - digit);
+      });
+    }
+    if (layout.bits == 4) put_even_first(digits, kDigits * layout.block);
+    int64_t sum = 0;
+    unrolled<kDigits>([&](int place) HWY_ATTR {
+      const int32_t part = hn::ReduceSum(Words(), sums[place]);
+      block->starts[place] = static_cast<int32_t>(-layout.middle() * part);
+      sum = (sum * 256) + part;
+    });
+    block->scale = most / kLargest;
+    block->sum = static_cast<float>(sum);
+    to += RoundedBlock::size(layout, kDigits);
+  }
+  return true;
+}
+
+// Adds the products of one word of codes with the digits for the same k.
+template <bool kVnni, int kBits>
+HWY_INLINE WordVector add_word(WordVector sum, WordVector codes, const int8_t* digits) {
+  const auto four_at = [&](int k) HWY_ATTR {
+    int32_t word = 0;
+    std::memcpy(&word, digits + k, sizeof word);
+    return hn::Set(Words(), word);
+  };
+  if constexpr (kBits == 8) return add_byte_products<kVnni>(sum, codes, four_at(0));
+  const WordVector mask = hn::Set(Words(), 0x0F0F0F0F);
+  const WordVector even = hn::And(codes, mask);
+  const WordVector odd = hn::And(hn::ShiftRight<4>(codes), mask);
+  if constexpr (kVnni) {
+    return add_byte_products<true>(add_byte_products<true>(sum, even, four_at(0)), odd, four_at(4));
+  }
+  // Codes this small cannot saturate 16 bits.
+  const hn::Repartition<int16_t, Words> shorts;
+  const auto pairs = [&](WordVector part, int k) HWY_ATTR {
+    return hn::SatWidenMulPairwiseAdd(shorts, as_lanes<uint8_t>(part),
+                                      as_lanes<int8_t>(four_at(k)));
+  };
+  return sum + hn::WidenMulPairwiseAdd(Words(), pairs(even, 0) + pairs(odd, 4), hn::Set(shorts, 1));
+}
+
+// `kBlock` is the layout's, or 0 for any.
+template <bool kVnni, int kBits, int kDigits, int kRows, int kBlock>
+HWY_NOINLINE void multiply_panel(const BlockLayout& given, const BlockProduct& p, int64_t row,
+                                 int64_t column) {
+  constexpr int64_t kAhead = 768;  // bytes. Further ahead upsets the hardware's own prefetching.
+  constexpr int kCodes = 32 / kBits;
+  BlockLayout layout = given;
+  layout.bits = kBits;
+  if (kBlock != 0) layout.block = kBlock;
+  const int64_t a_step = RoundedBlock::size(layout, kDigits);
+  const int64_t a_row = layout.blocks() * a_step;
+  const std::byte* a = p.a + (row * a_row);
+  const std::byte* b = p.b + (column / kPanelWidth * layout.panel_size());
+  Vector totals[kRows][kVectors] = {};
+  for (const std::byte* end = a + a_row; a != end; a += a_step, b += layout.block_size()) {
+    const auto left = [&](int r) { return reinterpret_cast<const RoundedBlock*>(a + (r * a_row)); };
+    __builtin_prefetch(b + layout.scales() + kAhead, 0, 2);
+    unrolled<kVectors>([&](int v) HWY_ATTR {
+      WordVector sums[kRows][kDigits];
+      const auto for_each_sum = [&](const auto& body) HWY_ATTR {
+        unrolled<kRows * kDigits>([&](int i) HWY_ATTR {
+          [[clang::always_inline]] sums[i / kDigits][i % kDigits] = body(i / kDigits, i % kDigits);
+        });
+      };
+      [[clang::always_inline]] for_each_sum(
+          [&](int r, int place) HWY_ATTR { return hn::Set(Words(), left(r)->starts[place]); });
+      constexpr int kStep = kBlock != 0 ? kBlock : BlockLayout::kLeastBlock;
+      for (int64_t first = 0; first < layout.block; first += kStep) {
+        unrolled<kStep / kCodes>([&](int i) HWY_ATTR {
+          const std::byte* words = b + (first * (kWordRow / kCodes)) + (i * kWordRow);
+          if (v == 0) __builtin_prefetch(words + kAhead, 0, 2);
+          const WordVector codes = load_codes(words, v);
+          [[clang::always_inline]] for_each_sum([&](int r, int place) HWY_ATTR {
+            const auto* digits = reinterpret_cast<const int8_t*>(left(r) + 1);
+            return add_word<kVnni, kBits>(sums[r][place], codes,
+                                          digits + (place * layout.block) + first + (i * kCodes));
+          });
+        });
+      }
+      const Vector scales = load_numbers(b + layout.scales(), v, layout.has_halves);
+      unrolled<kRows>([&](int r) HWY_ATTR {
+        Vector sum = hn::ConvertTo(Floats(), sums[r][0]);
+        unrolled<kDigits - 1>([&](int i) HWY_ATTR {
+          sum = hn::MulAdd(sum, splat(256), hn::ConvertTo(Floats(), sums[r][i + 1]));
+        });
+        if (layout.has_zeros) {
+          const Vector zeros = load_numbers(b + layout.zeros(), v, layout.has_halves);
+          sum = hn::MulAdd(splat(layout.middle()) - zeros, splat(left(r)->sum), sum);
+        }
+        totals[r][v] = hn::MulAdd(sum, scales * splat(left(r)->scale), totals[r][v]);
+      });
+    });
+  }
+  unrolled<kVectors>([&](int v) HWY_ATTR {
+    const int64_t first = column + (v * kLanes);
+    Vector tile[kRows][1];
+    unrolled<kRows>([&](int r) HWY_ATTR { tile[r][0] = totals[r][v]; });
+    if (first >= p.columns) return;
+    finish_tile(tile, p.finish, row, first, p.c, p.c_row_stride, kRows, p.columns - first);
+  });
+}
+
+template <bool kVnni, int kBits, int kDigits>
+void multiply(const BlockLayout& layout, const BlockProduct& p) {
+  constexpr int kRows = kVnni ? 6 / kDigits : 1;
+  constexpr int kUsualBlock = kVnni || HWY_TARGET == HWY_AVX2 ? 32 : 0;
+  const bool is_usual = layout.block == kUsualBlock;
+  const auto tall = is_usual ? multiply_panel<kVnni, kBits, kDigits, kRows, kUsualBlock>
+                             : multiply_panel<kVnni, kBits, kDigits, kRows, 0>;
+  const auto single = is_usual ? multiply_panel<kVnni, kBits, kDigits, 1, kUsualBlock>
+                               : multiply_panel<kVnni, kBits, kDigits, 1, 0>;
+  for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
+    int64_t row = 0;
+    for (; row + kRows <= p.rows; row += kRows) tall(layout, p, row, column);
+    for (; row < p.rows; ++row) single(layout, p, row, column);
+  }
+}
+
+template <int kBits>
+void expand(const BlockLayout& given, const std::byte* from, int64_t blocks, float* to) {
+  constexpr int kCodes = 32 / kBits;
+  const BlockLayout layout = given;
+  for (; blocks != 0; --blocks, from += layout.block_size(), to += layout.block * kPanelWidth) {
+    for (int v = 0; v < kVectors; ++v) {
+      const Vector scales = load_numbers(from + layout.scales(), v, layout.has_halves);
+      const Vector zeros = layout.has_zeros
+                               ? load_numbers(from + layout.zeros(), v, layout.has_halves)
+                               : splat(layout.middle());
+      for (int64_t k = 0; k < layout.block; k += kCodes) {
+        WordVector codes = load_codes(from + (k * (kWordRow / kCodes)), v);
+        unrolled<kCodes>([&](int i) HWY_ATTR {
+          const WordVector code = hn::And(codes, hn::Set(Words(), (1 << kBits) - 1));
+          store((hn::ConvertTo(Floats(), code) - zeros) * scales,
+                to + ((k + i) * kPanelWidth) + (v * kLanes));
+          codes = hn::ShiftRight<kBits>(codes);
+        });
+      }
+    }
+  }
+}
+
+// A vector of columns of one block of F32 weights.
+struct Columns {
+  HWY_INLINE Vector operator[](int64_t k) const { return load(data + (k * kPanelWidth)); }
+  // Less the middle.
+  HWY_INLINE Vector code_of(Vector x) const {
+    return hn::Round(hn::Clamp(x, splat(-middle), splat(middle - 1)));
+  }
+
+  const float* data;
+  int64_t depth;
+  float middle;
+};
+
+// The weight of largest size goes to the negative end of the codes, which is the longer one. With
+// few codes it pays to try it a little inside and outside, and keep the least squared error.
+Vector best_scales(const Columns& weights, int steps) {
+  Vector extreme = splat(0);
+  for (int64_t k = 0; k < weights.depth; ++k) {
+    extreme = hn::IfThenElse(hn::Gt(hn::Abs(weights[k]), hn::Abs(extreme)), weights[k], extreme);
+  }
+  const auto is_empty = hn::Lt(hn::Abs(extreme), splat(std::numeric_limits<float>::min()));
+  const Vector unit = hn::IfThenZeroElse(is_empty, splat(-1) / extreme);
+  Vector best = splat(0);
+  Vector best_fit = splat(0);
+  for (int step = -steps; step <= steps; ++step) {
+    Vector products = splat(0);
+    Vector squares = splat(0);
+    for (int64_t k = 0; k < weights.depth; ++k) {
+      const Vector x = weights[k] * unit;
+      const Vector code = weights.code_of(x * splat(weights.middle + (0.25F * step)));
+      products = hn::MulAdd(x, code, products);
+      squares = hn::MulAdd(code, code, squares);
+    }
+    const Vector scale = products / hn::Max(squares, splat(1));
+    best = hn::IfThenElse(hn::Gt(scale * products, best_fit), scale, best);
+    best_fit = hn::Max(best_fit, scale * products);
+  }
+  return hn::Neg(best * extreme);
+}
+
+template <int kBits>
+bool quantize(const BlockLayout& layout, const float* from, std::byte* to) {
+  constexpr int kCodes = 32 / kBits;
+  // Below this a half has too few bits.
+  const Vector least = splat(layout.has_halves ? 0x1p-18F : 0);
+  const Vector most = splat(layout.has_halves ? 65504 : std::numeric_limits<float>::max());
+  for (int64_t i = 0; i < layout.blocks(); ++i, to += layout.block_size()) {
+    for (int v = 0; v < kVectors; ++v) {
+      const Columns weights{from + (i * layout.block * kPanelWidth) + (v * kLanes), layout.block,
+                            static_cast<float>(layout.middle())};
+      Vector scales = best_scales(weights, kBits == 4 ? 4 : 0);
+      const auto is_zero = hn::Eq(scales, splat(0));
+      const auto fits = hn::And(hn::Ge(hn::Abs(scales), least), hn::Le(hn::Abs(scales), most));
+      if (!hn::AllTrue(Floats(), hn::Or(is_zero, fits))) return false;
+      if (layout.has_halves) {
+        hn::StoreU(hn::DemoteTo(Halves(), scales), Halves(),
+                   reinterpret_cast<hwy::float16_t*>(to + layout.scales()) + (v * kLanes));
+        scales = load_numbers(to + layout.scales(), v, true);
+      } else {
+        store(scales, reinterpret_cast<float*>(to + layout.scales()) + (v * kLanes));
+      }
+      for (int64_t k = 0; k < layout.block; k += kCodes) {
+        WordVector word = hn::Zero(Words());
+        for (int j = kCodes - 1; j >= 0; --j) {
+          const Vector code = weights.code_of(hn::IfThenZeroElse(is_zero, weights[k + j] / scales));
+          word = hn::Or(hn::ShiftLeft<kBits>(word), hn::NearestInt(code + splat(weights.middle)));
+        }
+        hn::StoreU(word, Words(),
+                   reinterpret_cast<int32_t*>(to) + (k / kCodes * kPanelWidth) + (v * kLanes));
+      }
+    }
+  }
+  return true;
+}
+
+template <int kBits, int kDigits>
+BlockFunctions functions_for() {
+  return {round_row<kDigits>,
+          has_vnni() ? multiply<kMayHaveVnni, kBits, kDigits> : multiply<false, kBits, kDigits>,
+          expand<kBits>, quantize<kBits>};
+}
+
+BlockFunctions pick_blocks(int64_t bits, int64_t digits) {
+  static constexpr std::array kAll{functions_for<4, 1>, functions_for<4, 2>, functions_for<4, 3>,
+                                   functions_for<8, 1>, functions_for<8, 2>, functions_for<8, 3>};
+  return kAll[(bits == 4 ? 0 : BlockMatMul::kExactDigits) + digits - 1]();
+}
+
+}  // namespace
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu {
+
+HWY_EXPORT(pick_blocks);
+BlockFunctions block_functions(int64_t bits, int64_t digits) {
+  return HWY_DYNAMIC_DISPATCH(pick_blocks)(bits, digits);
+}
+
+}  // namespace ingot::cpu
+#endif
