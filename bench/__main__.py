@@ -109,6 +109,12 @@ def _operators(options: argparse.Namespace) -> bool:
     return time_operators(_select(CASES, options.rows))
 
 
+def _flows(options: argparse.Namespace) -> bool:
+    from bench.flows import MEASURES, measure_flows  # which loads Ingot
+
+    return measure_flows(list(_select(MEASURES, options.rows)))
+
+
 _COMMANDS = {
     "speed": _speed,
     "report": _report,
@@ -117,6 +123,7 @@ _COMMANDS = {
     "check": _check,
     "dropin": _dropin,
     "memory": _memory,
+    "flows": _flows,
     "export": _export,
     "operators": _operators,
 }
@@ -135,6 +142,7 @@ def _parser() -> argparse.ArgumentParser:
         "entry-points times calls from C++ and from Python; check compares the outputs of "
         "every model variant with ONNX Runtime's; dropin runs packages written for onnxruntime on "
         "both engines; memory measures memory and start-up; export only fills the cache of models; "
+        "flows measures pipelines against their targets; "
         "operators times single operators, which --rows then names, beside ONNX Runtime",
     )
     add("--rows", nargs="+", default=["*"], help=f"names, globs or {', '.join(GROUPS)}")

@@ -50,7 +50,7 @@ def _silero_vad(audio: Array) -> Work:
     return work
 
 
-def _pages() -> list[Array]:
+def scanned_pages() -> list[Array]:
     from skimage import data
 
     page = np.repeat(data.page()[..., None], 3, axis=2)
@@ -203,7 +203,7 @@ def _whisper(recording: _Recording) -> Work:
 
 JOBS = {
     "silero-vad": Job(_speech, _silero_vad),
-    "rapidocr": Job(_pages, _rapidocr),
+    "rapidocr": Job(scanned_pages, _rapidocr),
     "magika": Job(_files, _magika),
     "fastembed": Job(_documents, _fastembed),
     "piper": Job(_voice, _piper),
