@@ -29,13 +29,16 @@ thread_local DueWakes due;
 }  // namespace
 
 void Mutex::lock() {
-  constexpr int kMostSpins = 1000;
+  // Looks seldom. The holder may then take the lock many times more while its cache has all that
+  // the lock guards, which costs more to move between cores than to work on.
+  constexpr int kPauses = 256;
+  constexpr int kMostSpins = 8;
   for (int spins = 0; is_held_.load(std::memory_order_relaxed) || !mutex_.try_lock(); ++spins) {
     if (spins == kMostSpins) {
       mutex_.lock();
       break;
     }
-    hwy::Pause();
+    for (int i = 0; i < kPauses; ++i) hwy::Pause();
   }
   is_held_.store(true, std::memory_order_relaxed);
 }
