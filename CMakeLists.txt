@@ -41,6 +41,13 @@ ingot_layer(flow USES ingot_runtime)
 target_include_directories(ingot_flow PUBLIC include)
 find_package(nlohmann_json REQUIRED)
 ingot_layer(inspect USES ingot_engine nlohmann_json::nlohmann_json)
+find_package(simdjson REQUIRED)
+ingot_layer(serve USES ingot_flow ingot_inspect)
+# The header alone: its CMake package would bring TLS and compression.
+find_path(HTTPLIB_INCLUDE httplib.h REQUIRED)
+target_include_directories(ingot_serve SYSTEM PRIVATE ${HTTPLIB_INCLUDE})
+target_link_libraries(ingot_serve PRIVATE simdjson::simdjson)
+target_compile_definitions(ingot_serve PRIVATE "INGOT_VERSION=\"${PROJECT_VERSION}\"")
 
 include(cmake/Generated.cmake)
 include(cmake/Fronts.cmake)

@@ -20,6 +20,8 @@ dependencies:
   - fmt=12
   - cli11=2
   - nlohmann_json=3.12
+  - simdjson=4
+  - cpp-httplib=0.43
   # Python package
   - python=3.11
   - nanobind=2.12
@@ -33,3 +35,7 @@ dependencies:
   - pytest
   - ruff=0.16
   - mypy=2
+  # conda-forge lacks what its HTTP client needs, for this Python.
+  - pip
+  - pip:
+      - tritonclient[http]>=2.60,<3

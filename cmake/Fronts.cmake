@@ -13,7 +13,7 @@ target_compile_definitions(ingot_cli PRIVATE ${version_macro})
 # None of its own code is hot, and its libraries are slow to optimise.
 target_compile_options(ingot_cli PRIVATE -O0)
 target_include_directories(ingot_cli PRIVATE src)
-target_link_libraries(ingot_cli PRIVATE ingot_full ingot_inspect CLI11::CLI11)
+target_link_libraries(ingot_cli PRIVATE ingot_full ingot_serve CLI11::CLI11)
 ingot_precompile_headers(ingot_cli)
 
 # The build folder's package is the module beside links to the sources.

@@ -8,6 +8,7 @@
 
 #include "engine/options.h"
 #include "runtime/model.h"
+#include "serve/options.h"
 
 namespace ingot::cli {
 
@@ -28,6 +29,11 @@ struct Request {
   std::string trace;
   double seconds = 2;
   double tolerance = 1e-3;
+  struct {
+    std::string host = "127.0.0.1";
+    int port = 8000;
+    serve::ServiceOptions options;
+  } serving;
 };
 
 void compile(const Request& request);
@@ -36,6 +42,7 @@ void run(const Request& request);
 void bench(const Request& request);
 void report(const Request& request);
 void compare(const Request& request);
+void run_server(const Request& request);
 
 CompileOptions options_of(const Request& request);
 

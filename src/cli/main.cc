@@ -58,6 +58,26 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, Request
   return command;
 }
 
+void add_serve(CLI::App& app, Request& request) {
+  CLI::App& command = add_command(app, "serve", "Serve a model over HTTP", request, run_server);
+  auto& [host, port, options] = request.serving;
+  const auto add = [&](const char* name, auto& value, auto low, auto high, const char* help) {
+    command.add_option(name, value, help)->capture_default_str()->check(CLI::Range(low, high));
+  };
+  const int most = serve::kMostConnections;
+  command.add_option("--host", host, "The address to listen on")->capture_default_str();
+  add("--port", port, 0, 65535, "0 picks a free one");
+  add("--batch", options.batch, 1, most, "The most requests to run as one");
+  add("--batch-wait", options.batch_wait_ms, 0.0, 60e3, "Milliseconds to wait for a batch to fill");
+  add("--replicas", options.replicas, 1, most, "Runs at a time, which share the cores");
+  add("--queue", options.queue, 1, most, "Requests in flight, past which the answer is 503");
+  command
+      .add_option("--max-request", options.max_request_bytes, "The largest body; 64MiB by default")
+      ->type_name("BYTES")
+      ->transform([](const std::string& text) { return std::to_string(parse_bytes(text)); })
+      ->check(CLI::Range(int64_t{1}, serve::kMostRequestBytes));
+}
+
 void add_commands(CLI::App& app, Request& request) {
   CLI::App& compiling = add_command(app, "compile", "Compile an ONNX model", request, compile);
   compiling.add_option("-o,--output", request.output, "The .ingot file to write")->required();
@@ -99,6 +119,7 @@ void add_commands(CLI::App& app, Request& request) {
         ->capture_default_str()
         ->check(CLI::Range(0.0, 3600.0));
   }
+  add_serve(app, request);
 }
 
 }  // namespace

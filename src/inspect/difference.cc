@@ -3,18 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/ops/map.h"
-#include "runtime/evaluate.h"
+#include "runtime/cast.h"
 
 namespace ingot {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-Tensor computable(const Tensor& tensor) {
-  if (!is_storage_only(tensor.dtype())) return tensor;
-  return evaluate_op(Map{{1, {{Fn::Cast, DType::F32, {0}}}}}, {&tensor, 1})[0];
-}
 
 template <class T>
 double distance(T a, T b) {

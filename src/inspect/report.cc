@@ -50,6 +50,7 @@ struct Block {
   BufferUse use;
   size_t first = 0;
   size_t last = 0;
+  bool is_scratch = false;
 };
 
 std::vector<Block> workspace_blocks(const Schedule& schedule, std::span<const StepCost> steps) {
@@ -61,14 +62,42 @@ std::vector<Block> workspace_blocks(const Schedule& schedule, std::span<const St
       const bool is_in_subgraph = is_before(use.buffer, buffers) ||
                                   !is_before(use.buffer, buffers + schedule.buffers.size());
       if (is_in_subgraph || use.buffer->stage != 0 || use.bytes == 0) continue;
-      found.try_emplace({use.buffer, use.offset, use.bytes}, Block{use, index}).first->second.last =
-          index;
+      const Block block{use, index, index,
+                        use.buffer == buffers + steps[index].first_call.step->scratch};
+      found.try_emplace({use.buffer, use.offset, use.bytes}, block).first->second.last = index;
     }
   }
   std::vector<Block> blocks;
   blocks.reserve(found.size());
   for (const auto& [key, block] : found) blocks.push_back(block);
   return blocks;
+}
+
+// The height, from 0 to 1, of each address at which a block starts or ends. Those that only scratch
+// uses get at most a third of the drawing, or they would hide the tensors of a small model.
+std::map<int64_t, double> heights_of(std::span<const Block> blocks) {
+  std::map<int64_t, int> changes{{0, 0}};  // in the number of tensors
+  for (const Block& block : blocks) {
+    changes[block.use.offset] += block.is_scratch ? 0 : 1;
+    changes[block.use.offset + block.use.bytes] -= block.is_scratch ? 0 : 1;
+  }
+  std::map<int64_t, double> heights;  // at first, the bytes below that tensors use
+  double used = 0;
+  int64_t before = 0;
+  int tensors = 0;
+  for (const auto& [address, change] : changes) {
+    if (tensors != 0) used += static_cast<double>(address - before);
+    heights[address] = used;
+    tensors += change;
+    before = address;
+  }
+  const double rest = static_cast<double>(before) - used;
+  const double squeeze = used != 0 && rest > used / 2 ? used / 2 / rest : 1;
+  for (auto& [address, height] : heights) {
+    height =
+        (height + (squeeze * (static_cast<double>(address) - height))) / (used + (squeeze * rest));
+  }
+  return heights;
 }
 
 class Page {
@@ -182,42 +211,42 @@ traffic, whichever is longer.</p>{})",
     constexpr double kLeft = 70;
     constexpr double kTop = 10;
     constexpr double kHeight = 320;
-    constexpr int kTicks = 4;
+    constexpr double kLeastTickGap = 50;
     const std::vector<Block> blocks = workspace_blocks(schedule_, costs_.steps);
     if (blocks.empty()) return html("<p>This run needs no workspace.</p>");
-    int64_t top = 0;
-    for (const Block& block : blocks) top = std::max(top, block.use.offset + block.use.bytes);
+    const std::map<int64_t, double> heights = heights_of(blocks);
+    const auto y = [&](int64_t address) { return kTop + (kHeight * (1 - heights.at(address))); };
     const double across = (kWidth - kLeft) / static_cast<double>(costs_.steps.size());
-    const double up = kHeight / static_cast<double>(top);
 
     Html shapes;
-    for (int tick = 0; tick <= kTicks; ++tick) {
-      shapes += html(
-          "<line x1='{0}' x2='{1}' y1='{2}' y2='{2}'/><text x='{3}' y='{2}' dy='4' "
-          "text-anchor='end'>{4}</text>",
-          kLeft, kWidth, kTop + kHeight - (kHeight * tick / kTicks), kLeft - 6,
-          readable_bytes(top * tick / kTicks));
+    double free_from = 0;
+    for (auto tick = heights.rbegin(); tick != heights.rend(); ++tick) {
+      if (y(tick->first) < free_from) continue;
+      free_from = y(tick->first) + kLeastTickGap;
+      shapes += html(R"(<line x1='{0}' x2='{1}' y1='{2:.2f}' y2='{2:.2f}'/>
+<text x='{3}' y='{2:.2f}' dy='4' text-anchor='end'>{4}</text>)",
+                     kLeft, kWidth, y(tick->first), kLeft - 6, readable_bytes(tick->first));
     }
     for (size_t step = 0; step < costs_.steps.size(); step += 1 + (costs_.steps.size() / 12)) {
       shapes += html("<text x='{:.1f}' y='{}'>step {}</text>", kLeft + (across * step),
                      kTop + kHeight + 16, step);
     }
-    for (const auto& [use, first, last] : blocks) {
+    for (const auto& [use, first, last, is_scratch] : blocks) {
+      const double top = y(use.offset + use.bytes);
       const Html where =
-          place(kLeft + (across * first), kTop + kHeight - (up * (use.offset + use.bytes)),
-                across * (last + 1 - first), up * use.bytes);
+          place(kLeft + (across * first), top, across * (last + 1 - first), y(use.offset) - top);
       const std::string size = readable_bytes(use.bytes);
-      shapes +=
-          use.buffer == &schedule_.buffers[costs_.steps[first].first_call.step->scratch]
-              ? html("<rect class=scratch {}><title>{} of scratch</title></rect>", where, size)
-              : step_box(first, where, fmt::format("{}, until step {}", size, last));
+      shapes += is_scratch ? html("<rect class=scratch {}><title>{} of scratch</title></rect>",
+                                  where, size)
+                           : step_box(first, where, fmt::format("{}, until step {}", size, last));
     }
-    return html(
-        R"(<p>Each block is a buffer at its address in the workspace, from the step that writes it, whose
-colour it has, to the last that reads it. Pale blocks are the kernels' scratch. For the whole batch, at most {} is live at
-once, and the buffers add up to {}.</p><svg id=memory viewBox='0 0 {} {}'>{}</svg>)",
-        readable_bytes(memory_.lower_bound), readable_bytes(memory_.without_reuse), kWidth,
-        kTop + kHeight + 24, shapes);
+    return html(R"(<p>Each block is a buffer at its address in the workspace. It lasts from the step
+that first writes it, whose colour it has, to the last that reads it. Pale blocks are scratch for
+kernels, and may be drawn smaller. For the whole batch, at most {} is live at once, and the buffers
+add up to {}.</p>
+<svg id=memory viewBox='0 0 {} {}'>{}</svg>)",
+                readable_bytes(memory_.lower_bound), readable_bytes(memory_.without_reuse), kWidth,
+                kTop + kHeight + 24, shapes);
   }
 
   Html steps() const {

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "runtime/arguments.h"
 
@@ -36,6 +37,10 @@ std::string readable_type(const TensorDesc& desc) {
     }
   }
   return fmt::format("{}[{}]", desc.port.dtype, fmt::join(dims, ","));
+}
+
+std::string json_string(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace ingot

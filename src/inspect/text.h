@@ -1,4 +1,4 @@
-// Sizes and shapes as people read them.
+// Sizes, times, types and names as text.
 #pragma once
 
 #include <string>
@@ -14,5 +14,8 @@ std::string readable_bytes(const ByteSize& size);
 std::string readable_time(double seconds);
 // Such as "float32[batch=1..32,10]".
 std::string readable_type(const TensorDesc& desc);
+
+// In quotes, with what is not UTF-8 replaced.
+std::string json_string(std::string_view text);
 
 }  // namespace ingot

@@ -3,7 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+
+#include "inspect/text.h"
 
 namespace ingot {
 namespace {
@@ -34,10 +35,6 @@ std::vector<Burst> bursts_of(const RunProfile& run) {
     }
   }
   return bursts;
-}
-
-std::string json_string(const std::string& text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 double microseconds(Clock::duration time) {
