@@ -115,6 +115,12 @@ def _flows(options: argparse.Namespace) -> bool:
     return measure_flows(list(_select(MEASURES, options.rows)))
 
 
+def _serve(options: argparse.Namespace) -> bool:
+    from bench.serve import measure_serving  # which loads onnxruntime
+
+    return measure_serving(options.seconds)
+
+
 _COMMANDS = {
     "speed": _speed,
     "report": _report,
@@ -124,6 +130,7 @@ _COMMANDS = {
     "dropin": _dropin,
     "memory": _memory,
     "flows": _flows,
+    "serve": _serve,
     "export": _export,
     "operators": _operators,
 }
@@ -143,6 +150,7 @@ def _parser() -> argparse.ArgumentParser:
         "every model variant with ONNX Runtime's; dropin runs packages written for onnxruntime on "
         "both engines; memory measures memory and start-up; export only fills the cache of models; "
         "flows measures pipelines against their targets; "
+        "serve loads an HTTP server beside onnxruntime behind FastAPI; "
         "operators times single operators, which --rows then names, beside ONNX Runtime",
     )
     add("--rows", nargs="+", default=["*"], help=f"names, globs or {', '.join(GROUPS)}")

@@ -1,4 +1,4 @@
-"""Single short sentences to MiniLM from 32 clients: `ingot serve` beside onnxruntime and FastAPI."""
+"""Short sentences to MiniLM from 32 clients: `ingot serve` beside onnxruntime and FastAPI."""
 
 import asyncio
 import json

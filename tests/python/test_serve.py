@@ -100,7 +100,7 @@ def test_health_and_metadata(server):
         metadata = client.get_model_metadata("m")
         assert metadata["inputs"] == [{"name": "x", "datatype": "FP32", "shape": [-1, 24]}]
         assert [output["name"] for output in metadata["outputs"]] == ["y", "hidden"]
-        with pytest.raises(InferenceServerException, match='404.*has the model "m"'):
+        with pytest.raises(InferenceServerException, match=r'404.*has the model "m"'):
             client.infer("other", [tensor("x", X)])
     assert server.ask(INFER)[0] == 405
 
