@@ -19,6 +19,7 @@ from bench.operators_cases import CASES
 from bench.report import markdown
 from bench.results import Results
 from bench.rows import GROUPS, ROWS
+from bench.scale import GRAPHS, measure_scale
 from bench.speed import measure
 from bench.targets import targets_markdown
 from bench.zoo import MODELS, ExportError
@@ -121,6 +122,11 @@ def _serve(options: argparse.Namespace) -> bool:
     return measure_serving(options.seconds)
 
 
+def _scale(options: argparse.Namespace) -> bool:
+    measure_scale(_select(GRAPHS, options.rows))
+    return True
+
+
 _COMMANDS = {
     "speed": _speed,
     "report": _report,
@@ -133,6 +139,7 @@ _COMMANDS = {
     "serve": _serve,
     "export": _export,
     "operators": _operators,
+    "scale": _scale,
 }
 
 
@@ -151,6 +158,7 @@ def _parser() -> argparse.ArgumentParser:
         "both engines; memory measures memory and start-up; export only fills the cache of models; "
         "flows measures pipelines against their targets; "
         "serve loads an HTTP server beside onnxruntime behind FastAPI; "
+        "scale measures compiling very large models; "
         "operators times single operators, which --rows then names, beside ONNX Runtime",
     )
     add("--rows", nargs="+", default=["*"], help=f"names, globs or {', '.join(GROUPS)}")

@@ -7,6 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <ctime>
 #include <mutex>
 
 #include "arrays.h"
@@ -14,6 +15,7 @@
 #include "engine/engine.h"
 #include "flow.h"
 #include "gil.h"
+#include "runtime/control.h"
 #include "runtime/machine.h"
 
 namespace ingot::python {
@@ -21,6 +23,18 @@ namespace {
 
 using Access = ArrayViews::Access;
 using Range = std::pair<int64_t, int64_t>;
+
+// Lets Ctrl-C end a Loop. Python handles signals on its main thread only, and taking the GIL may
+// mean a wait, so this seldom looks.
+void check_signals() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  const int64_t tenths = (time.tv_sec * 10) + (time.tv_nsec / 100'000'000);
+  thread_local int64_t latest = tenths;
+  if (std::exchange(latest, tenths) == tenths || gettid() != getpid()) return;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
 
 void set_python_error(const char* kind, std::string_view message) {
   PyErr_SetObject(nb::module_::import_("ingot._errors").attr(kind).ptr(), to_text(message).ptr());
@@ -289,6 +303,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_error);
   import_numpy();
+  set_interruption_check(check_signals);
   bind_options(module);
   bind_model(module);
   bind_context(module);

@@ -39,7 +39,14 @@ File create_for(const std::string& path, const std::string& temporary) {
 
 }  // namespace
 
-SharedBytes map_file(const std::string& path) { return File(path, O_RDONLY | O_NONBLOCK).map(); }
+SharedBytes map_file(const std::string& path) {
+  SharedBytes file = File(path, O_RDONLY | O_NONBLOCK).map();
+  const std::string_view text(reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size());
+  if (text.starts_with("version https://git-lfs.github.com/spec/")) {
+    throw IoError("{} is a Git LFS pointer: fetch the file itself with `git lfs pull`", path);
+  }
+  return file;
+}
 
 File::File(std::string path, int flags) : path_(std::move(path)) {
   if (path_.find('\0') != std::string::npos) throw IoError("{:?} is not a path", path_);

@@ -11,6 +11,7 @@ namespace {
 
 // The numbers of fields in onnx.proto.
 constexpr uint64_t kModelGraph = 7;
+constexpr uint64_t kGraphNode = 1;
 constexpr uint64_t kGraphInitializer = 5;
 constexpr uint64_t kTensorRawData = 9;
 
@@ -79,6 +80,11 @@ bool Envelope::mentions(std::string_view text) const {
   };
   return is_in(model) || is_in(graph) ||
          std::ranges::any_of(initializers, is_in, &Initializer::tensor);
+}
+
+int64_t Envelope::node_count() const {
+  std::string others;
+  return std::ssize(extract(graph, kGraphNode, others));
 }
 
 void refuse_damaged_model() { throw InvalidModel("this is not an ONNX model, or it is damaged"); }

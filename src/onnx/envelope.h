@@ -2,6 +2,7 @@
 // Protobuf would copy each weight into a string, whose small pages are slow to fault in.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +21,7 @@ struct Envelope {
 
   // Whether the text occurs anywhere but in raw data.
   bool mentions(std::string_view text) const;
+  int64_t node_count() const;
 
   std::string model;  // a ModelProto without its graph
   std::string graph;  // a GraphProto without its initializers

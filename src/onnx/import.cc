@@ -11,6 +11,7 @@
 #include "onnx/sequence.h"
 #include "onnx/tensor_data.h"
 #include "onnx/translate.h"
+#include "runtime/evaluate.h"
 
 namespace ingot {
 namespace importer {
@@ -303,19 +304,38 @@ std::vector<StateLink> linked_states(std::span<const StateLink> links, const Gra
   return states;
 }
 
+// Room for a few forms of each weight.
+int64_t fold_budget(const ModelDef& model, const OnnxSource& source) {
+  int64_t bytes = std::ssize(source.bytes);
+  for (const auto& [name, tensor] : model.graph.initializers) bytes += tensor.nbytes();
+  return (32 * kMaxFoldedBytes) + (4 * bytes);
+}
+
+// Every folded constant lasts until the import ends. Past the budget, only sizes are folded.
+Evaluator folding_within(int64_t budget) {
+  return [left = std::make_shared<int64_t>(budget)](const Op& op, std::span<const Tensor> inputs) {
+    std::vector<Tensor> results = evaluate_op(op, inputs);
+    for (const Tensor& result : results) {
+      if (result.size() > kMaxSizeElements && (*left -= result.nbytes()) < 0) {
+        throw Unsupported("too much to fold");
+      }
+    }
+    return results;
+  };
+}
+
 }  // namespace
 }  // namespace importer
 
 Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   using namespace importer;
-  constexpr int64_t kMostAddedNodes = 1 << 19;
   ModelDef model = read_model(source);
   require_supported(model);
 
   Module module{.metadata = model.metadata};
-  Session session{&model, kMostAddedNodes + std::ssize(model.graph.nodes)};
+  Session session{&model, kMaxNodes + std::ssize(model.graph.nodes)};
   session.states = module.states = linked_states(options.states, model.graph);
-  Region region(module.symbols);
+  Region region(module.symbols, folding_within(fold_budget(model, source)));
   Scope scope(session, region);
   Inputs(model.graph, options, module, scope).bind_all();
   for (const Port& port : module.inputs) {

@@ -199,11 +199,17 @@ Envelope envelope_of(const SharedBytes& file) {
 template <class Message>
 Message parsed(const std::string& bytes) {
   Message message;
-  if (bytes.size() > INT_MAX || !message.ParseFromString(bytes)) refuse_damaged_model();
+  if (bytes.size() > INT_MAX || !message.ParseFromString(bytes)) {
+    // Protobuf goes 100 messages deep, and does not say why it stopped.
+    throw InvalidModel("the ONNX model is damaged, or its subgraphs nest past the limit of 30");
+  }
   return message;
 }
 
 ModelDef parse_model(const Envelope& envelope, Reader& reader) {
+  if (const int64_t nodes = envelope.node_count(); nodes > kMaxNodes) {
+    throw Unsupported("{} nodes are past the limit of {}", nodes, kMaxNodes);
+  }
   auto proto = parsed<onnx::ModelProto>(envelope.model);
   auto graph = parsed<onnx::GraphProto>(envelope.graph);
   ModelDef model{.graph = reader.graph(graph), .opsets = opsets_of(proto)};

@@ -11,6 +11,9 @@
 
 namespace ingot::importer {
 
+// Of a model's own graph, and again of what its functions and subgraphs add.
+inline constexpr int64_t kMaxNodes = 500'000;
+
 ModelDef read_model(const OnnxSource& source);
 
 int64_t newest_opset();

@@ -7,12 +7,15 @@
 #include "graph/ops/sources.h"
 #include "graph/ops/views.h"
 #include "onnx/item.h"
-#include "runtime/evaluate.h"
 
 namespace ingot::importer {
 
-Region::Region(SymbolTable& symbols, Region* outer)
-    : builder_(graph_, evaluate_op), symbols_(&symbols), outer_(outer) {}
+Region::Region(SymbolTable& symbols, Evaluator folder)
+    : folder_(std::move(folder)), builder_(graph_, folder_), symbols_(&symbols) {}
+
+Region::Region(SymbolTable& symbols, Region* outer) : Region(symbols, outer->folder_) {
+  outer_ = outer;
+}
 
 ValueId Region::model_input(TensorType type, const std::string& name) {
   const ValueId value = builder_.input(std::move(type));

@@ -22,7 +22,8 @@ struct Undecided : std::exception {
 
 class Region {
  public:
-  explicit Region(SymbolTable& symbols, Region* outer = nullptr);
+  Region(SymbolTable& symbols, Evaluator folder);
+  Region(SymbolTable& symbols, Region* outer);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
 
@@ -59,9 +60,10 @@ class Region {
 
  private:
   Graph graph_;
+  Evaluator folder_;
   Builder builder_;
   SymbolTable* symbols_;
-  Region* outer_;
+  Region* outer_ = nullptr;
   std::map<ValueId, std::string> input_names_;
   std::map<ValueId, ValueId> inner_of_;  // by outer value, constants included
   std::map<ValueId, ValueId> outer_of_;  // by the input that captures it

@@ -90,7 +90,8 @@ Items results_of(OnnxNode& node) {
 
 void import_node(const NodeDef& def, Scope& scope) {
   if (--scope.session().nodes_left < 0) {
-    throw Unsupported("the model's functions, loops and branches expand to too many nodes");
+    throw Unsupported("functions, loops and branches add too many nodes: the limit is {}",
+                      kMaxNodes);
   }
   OnnxNode node(def, scope);
   Items results = results_of(node);
@@ -101,7 +102,21 @@ void import_node(const NodeDef& def, Scope& scope) {
   }
 }
 
+// Each step that changes a sequence makes a new list, so the old ones must not pile up.
+std::unordered_map<std::string_view, int64_t> sequence_readers(const GraphDef& graph) {
+  std::unordered_map<std::string_view, int64_t> readers;
+  for (const NodeDef& def : graph.nodes) {
+    if (def.op_type.starts_with("Sequence") && !def.inputs.empty()) readers[def.inputs[0]] = 0;
+  }
+  if (readers.empty()) return readers;
+  for (const std::string_view name : names_read(graph)) {
+    if (const auto found = readers.find(name); found != readers.end()) ++found->second;
+  }
+  return readers;
+}
+
 void import_nodes(const GraphDef& graph, Scope& scope) {
+  std::unordered_map<std::string_view, int64_t> unread = sequence_readers(graph);
   for (const NodeDef& def : graph.nodes) {
     const std::string source = describe(def);
     // The steps of a function's body are known by the node that calls it, if they have no name.
@@ -110,6 +125,10 @@ void import_nodes(const GraphDef& graph, Scope& scope) {
       scope.call() != nullptr ? import_node(with_arguments(def, *scope.call()), scope)
                               : import_node(def, scope);
     });
+    for (const std::string& name : def.inputs) {
+      const auto found = unread.find(name);
+      if (found != unread.end() && --found->second == 0) scope.bind_nothing(name);
+    }
   }
 }
 

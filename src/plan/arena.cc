@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
+#include <optional>
+#include <set>
+#include <utility>
 
 #include "core/aligned_buffer.h"
 #include "core/checked.h"
@@ -20,12 +24,19 @@ Indices sorted_by(size_t count, const Key& key) {
   return order;
 }
 
-// For each lifetime, those that share a wave with it.
-std::vector<Indices> overlaps(const std::vector<Lifetime>& lifetimes) {
+Indices by_start(const std::vector<Lifetime>& lifetimes) {
+  return sorted_by(lifetimes.size(), [&](uint32_t n) { return lifetimes[n].first; });
+}
+
+// For each lifetime, those that share a wave with it. None if that is so many as to be quadratic.
+std::optional<std::vector<Indices>> overlaps(const std::vector<Lifetime>& lifetimes) {
+  constexpr int64_t kMostInTheMean = 128;
+  int64_t room = kMostInTheMean * std::ssize(lifetimes);
   std::vector<Indices> all(lifetimes.size());
   Indices alive;
-  for (const uint32_t i : sorted_by(all.size(), [&](uint32_t n) { return lifetimes[n].first; })) {
+  for (const uint32_t i : by_start(lifetimes)) {
     std::erase_if(alive, [&](uint32_t n) { return lifetimes[n].last < lifetimes[i].first; });
+    if ((room -= std::ssize(alive)) < 0) return std::nullopt;
     for (const uint32_t other : alive) all[other].push_back(i);
     all[i] = alive;
     alive.push_back(i);
@@ -67,28 +78,63 @@ Packing pack(const std::vector<Lifetime>& lifetimes, const std::vector<Indices>&
   return packing;
 }
 
-}  // namespace
+// As they start, each takes the smallest free place that it fits.
+std::vector<int64_t> pack_quickly(const std::vector<Lifetime>& lifetimes) {
+  using Place = std::pair<int64_t, int64_t>;  // size and offset
+  std::multimap<int64_t, Place> taken;        // until a wave
+  std::set<Place> free;
+  std::vector<int64_t> offsets(lifetimes.size());
+  int64_t top = 0;
+  for (const uint32_t i : by_start(lifetimes)) {
+    for (; !taken.empty() && taken.begin()->first < lifetimes[i].first;
+         taken.erase(taken.begin())) {
+      free.insert(taken.begin()->second);
+    }
+    Place place{size_of(lifetimes[i]), 0};
+    if (const auto found = free.lower_bound(place); found != free.end()) {
+      place = free.extract(found).value();
+    } else {
+      place.second = std::exchange(top, top + place.first);
+    }
+    offsets[i] = place.second;
+    taken.emplace(lifetimes[i].last, place);
+  }
+  return offsets;
+}
 
-Arena::Arena(std::vector<Lifetime> lifetimes) {
-  const size_t count = lifetimes.size();
-  const std::vector<Indices> neighbours = overlaps(lifetimes);
+std::vector<int64_t> typical_offsets(const std::vector<Lifetime>& lifetimes) {
+  const std::optional<std::vector<Indices>> neighbours = overlaps(lifetimes);
+  if (!neighbours) return pack_quickly(lifetimes);
   // The largest first does best as a rule, but buffers of about one size take turns better in the
   // order of their use.
   const auto by_size = [](const Lifetime& x) { return -size_of(x); };
   const auto by_turn = [](const Lifetime& x) {
     return std::pair(-std::ilogb(size_of(x)), x.first);
   };
-  const std::vector<int64_t> offsets =
-      std::ranges::min({pack(lifetimes, neighbours, by_size), pack(lifetimes, neighbours, by_turn)},
-                       {}, &Packing::total)
-          .offsets;
+  Packing first = pack(lifetimes, *neighbours, by_size);
+  Packing second = pack(lifetimes, *neighbours, by_turn);
+  return std::move(first.total <= second.total ? first.offsets : second.offsets);
+}
 
-  for (const uint32_t i : sorted_by(count, [&](uint32_t n) { return offsets[n]; })) {
-    lifetimes_.push_back(lifetimes[i]);
+}  // namespace
+
+// From the bottom up, each must clear those that are on top during its life, and then is on top.
+Arena::Arena(std::vector<Lifetime> lifetimes) {
+  const std::vector<int64_t> offsets = typical_offsets(lifetimes);
+  std::map<int64_t, std::optional<uint32_t>> tops{{0, std::nullopt}};  // from a wave on
+  const auto cut_at = [&](int64_t wave) {
+    return tops.emplace(wave, std::prev(tops.upper_bound(wave))->second).first;
+  };
+  for (const uint32_t i : sorted_by(offsets.size(), [&](uint32_t n) { return offsets[n]; })) {
+    const Lifetime& lifetime = lifetimes_.emplace_back(lifetimes[i]);
+    const auto end = cut_at(lifetime.last + 1);
+    const auto begin = cut_at(lifetime.first);
     Indices& below = below_.emplace_back();
-    for (const uint32_t n : neighbours[i]) {
-      if (offsets[n] < offsets[i]) below.push_back(lifetimes[n].buffer);
+    for (auto top = begin; top != end; ++top) {
+      if (top->second) below.push_back(*top->second);
     }
+    begin->second = lifetime.buffer;
+    tops.erase(std::next(begin), end);
   }
 }
 

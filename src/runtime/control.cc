@@ -1,11 +1,19 @@
 #include "runtime/control.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/checked.h"
 #include "graph/ops/control.h"
 
 namespace ingot {
+namespace {
+
+std::atomic<void (*)()> interruption_check = nullptr;
+
+}  // namespace
+
+void set_interruption_check(void (*check)()) { interruption_check = check; }
 
 std::byte* grow(AlignedBuffer& buffer, int64_t bytes, int64_t keep) {
   const int64_t capacity = buffer.capacity();
@@ -65,6 +73,7 @@ void Subgraphs::run_loop(int64_t carried, std::span<const TensorRef> inputs,
   int64_t iteration = 0;
   arguments_[0].data = reinterpret_cast<const std::byte*>(&iteration);
   for (; goes_on && iteration < most; ++iteration) {
+    if (const auto check = interruption_check.load()) check();
     frames_[0]->run(arguments_, *this, profile);
     if (outputs_[0].bytes != 1) {
       throw RunError("a loop's condition has the shape {}", to_string(outputs_[0].dims));

@@ -16,6 +16,10 @@ std::byte* grow(AlignedBuffer& buffer, int64_t bytes, int64_t keep = 0);
 
 inline constexpr int64_t kUnseenSize = -1;  // of what a loop that never ran would have scanned
 
+// For a host that must notice signals: each Loop calls this on the thread of its run, between
+// iterations, and an exception from it ends that run.
+void set_interruption_check(void (*check)());
+
 class Subgraphs final : private RunMemory {
  public:
   Subgraphs(const Step& step, std::span<int64_t> symbol_values);

@@ -35,7 +35,7 @@ int physical_cores() {
 }
 
 // The least of the CPU quotas of this process's cgroup and of those above it, rounded up.
-int64_t quota_cores() {
+int64_t quota_cores(const std::string& root) {
   namespace fs = std::filesystem;
   int64_t least = kMaxThreads;
   const auto apply = [&](int64_t quota, int64_t period) {
@@ -43,14 +43,14 @@ int64_t quota_cores() {
   };
   int64_t quota = 0;
   int64_t period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  std::ifstream(root + "/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+  std::ifstream(root + "/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
   apply(quota, period);
 
-  std::ifstream groups("/proc/self/cgroup");
+  std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     if (!line.starts_with("0::")) continue;
-    fs::path folder = "/sys/fs/cgroup";
+    fs::path folder = root + "/sys/fs/cgroup";
     for (const fs::path& part : fs::path(line.substr(3))) {
       folder /= part.relative_path();
       if (std::ifstream(folder / "cpu.max") >> quota >> period) apply(quota, period);
@@ -68,8 +68,8 @@ struct Multiplying final : Work {
 
 }  // namespace
 
-int default_threads() {
-  return static_cast<int>(std::clamp<int64_t>(physical_cores(), 1, quota_cores()));
+int default_threads(const std::string& root) {
+  return static_cast<int>(std::clamp<int64_t>(physical_cores(), 1, quota_cores(root)));
 }
 
 double peak_gflops(int threads) {

@@ -1,9 +1,11 @@
 import json
 import resource
+import shlex
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 from small_models import BODY, HEAD, TOTAL, assert_close, build, mlp, mlp_answer, normal
@@ -19,7 +21,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def ingot(line, status=0, **options):
-    done = subprocess.run(["ingot", *line.split()], capture_output=True, text=True, **options)
+    done = subprocess.run(["ingot", *shlex.split(line)], capture_output=True, text=True, **options)
     assert done.returncode == status, done.stderr
     return done.stderr if status else done.stdout
 
@@ -38,6 +40,32 @@ def test_reads_every_form_that_numpy_writes(array):
     for inputs in ("x=a=b.npy", "all.npz"):
         ingot(f"run m.onnx {inputs} -o out")
         assert_close(np.load("out/y.npy"), mlp_answer(array))
+
+
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_reads_later_versions_of_npy(version):
+    with open("x.npy", "wb") as file:
+        np.lib.format.write_array(file, np.asfortranarray(X.astype(">f4")), version)
+    ingot("run m.onnx x=x.npy -o out")
+    assert_close(np.load("out/y.npy"), mlp_answer(X))
+
+
+def test_paths_may_have_spaces_and_accents():
+    folder = Path("mes modèles")
+    folder.mkdir()
+    external = {"save_as_external_data": True, "location": "poids été.bin", "size_threshold": 0}
+    onnx.save(onnx.load("m.onnx"), folder / "é 1.onnx", **external)
+    np.save(folder / "entrée x.npy", X)
+    ingot("compile 'mes modèles/é 1.onnx' -o 'mes modèles/é 1.ingot'")
+    ingot("run 'mes modèles/é 1.ingot' 'x=mes modèles/entrée x.npy' -o 'résultat 1'")
+    assert_close(np.load("résultat 1/y.npy"), mlp_answer(X))
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.data", "x.npy"])
+def test_a_git_lfs_pointer_is_named(name):
+    onnx.save(onnx.load("m.onnx"), "m.onnx", save_as_external_data=True, location="m.data")
+    Path(name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0a\nsize 9\n")
+    assert f"{name} is a Git LFS pointer" in ingot("run m.onnx x=x.npy", status=1)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "float16", "float64"])
@@ -110,6 +138,7 @@ def test_binds_weights_and_sets_states_from_files():
         ("run m.onnx x=x.npy x=x.npy", "given twice"),
         ("run m.onnx x=m.onnx", "m.onnx: this is not a .npy file"),
         ("run m.onnx x=cut.npy", "cut.npy: the file is cut short"),
+        ("run m.onnx x=double.npy", "float64"),
         ("run m.onnx x=x.npy -o x.npy", "x.npy"),
         ("info missing.onnx", "cannot open missing.onnx"),
         ("info x.npy", "ONNX"),
@@ -125,6 +154,7 @@ def test_binds_weights_and_sets_states_from_files():
     ],
 )
 def test_errors_name_their_cause(line, message):
+    np.save("double.npy", X.astype(np.float64))
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-1])
     assert message in ingot(line, status=1)
 

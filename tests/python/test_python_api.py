@@ -153,7 +153,7 @@ def test_threads_share_one_model(model):
         x = normal(1 + seed * 37 % 500, 24, seed=seed)
         assert_close(model.run({"x": x})["y"], mlp_answer(x))
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(16) as pool:
         list(pool.map(check, range(100)))
 
 
