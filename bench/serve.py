@@ -44,7 +44,7 @@ def _servers(cores: int) -> list[Server]:
     ours = ["ingot", "serve", str(_MODEL.path), "--batch", "32", "--replicas", str(cores)]
     return [
         Server("onnxruntime, FastAPI: defaults", peer, peer_threads=0),
-        Server("onnxruntime, FastAPI: one thread a run", peer, peer_threads=1),
+        Server("onnxruntime, FastAPI: tuned", peer, peer_threads=1),
         Server("Ingot", ours),
         Server("Ingot, `--precision fast`", [*ours, "--precision", "fast"], tolerance=1e-2),
     ]
@@ -146,19 +146,24 @@ def measure_serving(seconds: float) -> bool:
                     if relative_error(values, expected[index]) > server.tolerance:
                         raise MismatchError(f"{server.title} gave a wrong result")
 
-    lines = [["Server", "Answers", "Requests a second", "Over the better peer", "p50 ms", "p99 ms"]]
-    for binary, figures in results.items():
-        best = max(figures[s.title].rate for s in servers if s.peer_threads is not None)
-        lines += [
-            [
-                title,
-                "binary" if binary else "JSON",
-                f"{row.rate:.0f}",
-                f"{row.rate / best:.2f}x",
-                f"{row.p50 * 1e3:.0f}",
-                f"{row.p99 * 1e3:.0f}",
-            ]
-            for title, row in figures.items()
+    lines = [
+        [
+            "Server",
+            "Answers",
+            "Requests a second",
+            "Over defaults",
+            "Over tuned",
+            "p50 ms",
+            "p99 ms",
         ]
+    ]
+    for binary, figures in results.items():
+        peers = [figures[server.title] for server in servers if server.peer_threads is not None]
+        for title, row in figures.items():
+            ratios = [f"{row.rate / peer.rate:.2f}x" for peer in peers]
+            latencies = [f"{latency * 1e3:.0f}" for latency in (row.p50, row.p99)]
+            lines.append(
+                [title, "binary" if binary else "JSON", f"{row.rate:.0f}", *ratios, *latencies]
+            )
     print(table(lines))
     return True

@@ -59,6 +59,7 @@ CompileOptions reference_of(CompileOptions options) {
   options.optimize = false;
   options.precision = Precision::F32;
   options.device = Device::Cpu;
+  options.weight_bits = 0;
   options.max_workspace = -1;
   return options;
 }

@@ -12,12 +12,12 @@ namespace ingot {
 namespace {
 
 constexpr std::string_view kStyle = R"(
-:root { color-scheme: light dark; --faint: #8883; --dim: #777f88 }
+:root { color-scheme: light dark; --faint: #8883; --dim: light-dark(#5c6570, #9aa3ad) }
 body { font: 14px/1.45 system-ui, sans-serif; max-width: 1200px; margin: 2em auto; padding: 0 1em }
 h1, td { overflow-wrap: anywhere }
 h1 { margin-bottom: 0 }
 h2 { margin: 1.8em 0 .3em }
-p, th, dt, .more { color: var(--dim) }
+p, th, dt, li { color: var(--dim) }
 p { margin: .3em 0 .8em }
 dl { display: flex; flex-wrap: wrap; gap: .8em; margin: 1.2em 0 }
 dl div { flex: 1; padding: .6em 1em; border: 1px solid var(--faint); border-radius: 6px }
@@ -30,7 +30,7 @@ tr { scroll-margin-top: 30vh }
 tr:target { background: #fc03 }
 .number { text-align: right }
 .number, .short { white-space: nowrap }
-.kernel { width: 24% }
+ul { margin: 0; padding-left: 1.3em; list-style: none; font-size: 13px }
 .kernel::before { content: "\25a0\a0"; color: var(--colour) }
 .bar { height: 1em; margin-top: .2em; background: var(--colour) }
 svg { width: 100%; display: block; margin-bottom: .8em }
@@ -254,21 +254,18 @@ add up to {}.</p>
     for (size_t index = 0; index < costs_.steps.size(); ++index) {
       const StepCost& step = costs_.steps[index];
       Html sources;
-      for (const std::string_view source : step.sources()) {
-        sources +=
-            html(sources.markup.empty() ? "<div>{}</div>" : "<div class=more>+ {}</div>", source);
-      }
-      rows += html(
-          "<tr id=step{0} class=k{1}><td class=number>{0}<td class=kernel>{2}{3}<td "
-          "class=short>{4}{5}<td class=short>{6}<td>{7}\n",
-          index, colours_.at(step.launch().name), step.launch().name,
-          step.calls == 1 ? "" : fmt::format(", {} times", step.calls),
-          to_string(step.first_call.dims), cost_cells(step.cost), step.bound(), sources);
+      for (const std::string_view source : step.sources()) sources += html("<li>{}", source);
+      rows += html(R"(<tr id=step{0} class=k{1}><td class=number>{0}
+<td class=kernel>{2}{3}<ul>{4}</ul><td class=short>{5}{6}<td class=short>{7}
+)",
+                   index, colours_.at(step.launch().name), step.launch().name,
+                   step.calls == 1 ? "" : fmt::format(", {} times", step.calls), sources,
+                   to_string(step.first_call.dims), cost_cells(step.cost), step.bound());
     }
-    return html(
-        "<table id=steps><tr><th><th>Kernel<th>Result{}<th>Limit<th>Nodes fused into "
-        "it\n{}</table>",
-        Html{std::string(kCostHeads)}, rows);
+    return html(R"(<table id=steps>
+<tr><th><th>Kernel, and the nodes fused into it<th>Result{}<th>Limit
+{}</table>)",
+                Html{std::string(kCostHeads)}, rows);
   }
 
   const Schedule& schedule_;

@@ -379,6 +379,7 @@ class Frame::State {
   }
 
   void run_profiled(BoundStage& bound, std::vector<StepProfile>& profile) const {
+    if (queue_ != nullptr) throw Unsupported("only a model for the CPU can be profiled");
     std::vector<StepProfile> timed = run_timed(bound.job, bound, bound.tasks);
     for (size_t i = 0; i < timed.size(); ++i) {
       if (timed[i].tasks.empty()) continue;
