@@ -27,6 +27,9 @@ dependencies:
   - nanobind=2.12
   - numpy=2
   - cloudpickle=3
+  - scikit-build-core=1.1
+  - auditwheel=6
+  - patchelf
   # Tests and checks
   - gtest=1.17
   - pkgconf

@@ -14,6 +14,8 @@ target_compile_definitions(ingot_cli PRIVATE ${version_macro})
 target_compile_options(ingot_cli PRIVATE -O0)
 target_include_directories(ingot_cli PRIVATE src)
 target_link_libraries(ingot_cli PRIVATE ingot_full ingot_serve CLI11::CLI11)
+# <iostream> names this symbol only to demand a new libstdc++, and the wheel uses its host's.
+target_link_options(ingot_cli PRIVATE LINKER:--defsym,_ZSt21ios_base_library_initv=0)
 ingot_precompile_headers(ingot_cli)
 
 # The build folder's package is the module beside links to the sources.
@@ -34,6 +36,10 @@ foreach(name IN LISTS python_sources)
 endforeach()
 
 add_custom_target(product DEPENDS ingot_cli _native)
+if(SKBUILD)
+  install(TARGETS _native DESTINATION ingot COMPONENT wheel EXCLUDE_FROM_ALL)
+  install(TARGETS ingot_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT wheel EXCLUDE_FROM_ALL)
+endif()
 
 add_executable(ingot_flow_messages bench/flow_messages.cc)
 set_target_properties(ingot_flow_messages PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)

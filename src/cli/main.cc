@@ -126,7 +126,8 @@ void add_commands(CLI::App& app, Request& request) {
 }  // namespace ingot::cli
 
 int main(int argc, char** argv) {
-  std::signal(SIGXFSZ, SIG_IGN);  // so that the write fails instead, and is cleaned up
+  const std::ios_base::Init streams;  // which an older libstdc++ does not set up by itself
+  std::signal(SIGXFSZ, SIG_IGN);      // so that the write fails instead, and is cleaned up
   ingot::cli::Request request;
   CLI::App app("Compiles ONNX models and runs them.", "ingot");
   app.set_version_flag("--version", INGOT_VERSION);

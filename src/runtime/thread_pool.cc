@@ -1,6 +1,7 @@
 #include "runtime/thread_pool.h"
 
 #include <hwy/cache_control.h>
+#include <hwy/contrib/thread_pool/futex.h>
 #include <pthread.h>
 #include <sched.h>
 
@@ -84,7 +85,7 @@ class ThreadPool {
       asked[count++] = &worker;
       worker.owner_cpu.store(sched_getcpu(), std::memory_order_relaxed);
       worker.lane.store(count);
-      if (job.wakes_) worker.lane.notify_one();
+      if (job.wakes_ && worker.sleeps.load()) hwy::WakeAll(worker.lane);
     }
     job.work_in(0);
     int64_t came = 0;
@@ -96,27 +97,34 @@ class ThreadPool {
   }
 
  private:
-  static constexpr int kNoLane = 0;
-  static constexpr int kTaken = -1;
+  static constexpr uint32_t kNoLane = 0;
+  static constexpr uint32_t kTaken = kMaxThreads;
 
   struct alignas(128) Worker {
     std::atomic<Job*> owner = nullptr;
     std::atomic<int> owner_cpu = -1;
-    std::atomic<int> lane = kNoLane;  // on offer, until the worker takes it or the owner withdraws
+    std::atomic<uint32_t> lane = kNoLane;  // on offer, until it is taken or withdrawn
+    std::atomic<bool> sleeps = false;
   };
 
   static void serve(Worker& worker) {
     pthread_setname_np(pthread_self(), "ingot");
     while (true) {
       const auto deadline = Clock::now() + kSpinTime;
-      int lane = kNoLane;
-      spin_until([&] { return (lane = worker.lane.load()) > 0 || Clock::now() > deadline; });
-      if (lane <= 0) {
+      uint32_t lane = kNoLane;
+      const auto is_offer = [&] { return lane != kNoLane && lane != kTaken; };
+      spin_until([&] {
+        lane = worker.lane.load();
+        return is_offer() || Clock::now() > deadline;
+      });
+      if (!is_offer()) {
         const AvoidedCpu avoided(worker.owner_cpu.load(std::memory_order_relaxed));
-        worker.lane.wait(lane);
+        worker.sleeps = true;
+        hwy::BlockUntilDifferent(lane, worker.lane);
+        worker.sleeps = false;
       } else if (worker.lane.compare_exchange_strong(lane, kTaken)) {
         Job& job = *worker.owner.load();
-        job.work_in(lane);
+        job.work_in(static_cast<int>(lane));
         job.left_.value.fetch_add(1);
       }
     }

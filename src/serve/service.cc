@@ -1,6 +1,7 @@
 #include "serve/service.h"
 
 #include <chrono>
+#include <thread>
 
 #include "flow/model_stage.h"
 #include "inspect/text.h"
@@ -15,9 +16,7 @@ class Ticket {
  public:
   explicit Ticket(std::atomic<int64_t>& count) : count_(count), number_(++count) {}
   Ticket(const Ticket&) = delete;
-  ~Ticket() {
-    if (--count_ == 0) count_.notify_all();
-  }
+  ~Ticket() { --count_; }
 
   int64_t number() const { return number_; }
 
@@ -167,7 +166,7 @@ void Service::require_known_outputs(const InferRequest& request) const {
 
 void Service::close() {
   is_closed_ = true;
-  for (int64_t count = arriving_; count != 0; count = arriving_) arriving_.wait(count);
+  while (arriving_ != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   flow_.close();
 }
 
