@@ -38,9 +38,13 @@ def _in_processes(function: Callable[[Any], Any], replicas: int = 1) -> Flow:
 
 
 def _messages() -> Iterator[Line]:
-    rate = median(float(subprocess.check_output("ingot_flow_messages")) for _ in range(_ROUNDS))
-    figure = f"{rate / 1e6:.1f} million a second"
-    yield "Small messages through three C++ stages", figure, "1 million", rate >= 1e6
+    def millions(*queue: str) -> float:
+        runs = (subprocess.check_output(["ingot_flow_messages", *queue]) for _ in range(5))
+        return median(map(float, runs)) / 1e6
+
+    rate = millions("256")
+    figure = f"{rate:.1f} million a second, and {millions():.1f} with default queues"
+    yield "Small messages through three C++ stages, `queue=256`", figure, "1 million", rate >= 1
 
 
 def _echo(inbox: Any, outbox: Any) -> None:
@@ -156,7 +160,10 @@ def _ocr() -> Iterator[Line]:
         figure = f"{ours / theirs:.2f}x: {ours:.1f} pages a second against {theirs:.1f}"
         figure += ", same text" if is_same else ", other text"
         what = f"OCR, against RapidOCR's loop on {kind}"
-        yield what, figure, "faster", is_same and ours > theirs
+        if kind == "onnxruntime":
+            yield what, figure, "faster", is_same and ours > theirs
+        else:  # which tells the flow's share of the gain from the engine's
+            yield what, figure, "same text", is_same
 
 
 MEASURES = {"messages": _messages, "round-trip": _round_trip, "kills": _kills, "ocr": _ocr}

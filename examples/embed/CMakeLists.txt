@@ -10,3 +10,8 @@ add_executable(classify_cpp classify.cc)
 target_compile_features(classify_cpp PRIVATE cxx_std_20)
 set_target_properties(classify_cpp PROPERTIES CXX_SCAN_FOR_MODULES OFF)
 target_link_libraries(classify_cpp PRIVATE Ingot::runtime)
+
+add_executable(pipeline pipeline.cc)
+target_compile_features(pipeline PRIVATE cxx_std_20)
+set_target_properties(pipeline PROPERTIES CXX_SCAN_FOR_MODULES OFF)
+target_link_libraries(pipeline PRIVATE Ingot::runtime)

@@ -33,10 +33,10 @@ using Timeout = std::optional<std::chrono::nanoseconds>;
 
 // Dense and row-major. Copies share the data.
 struct Tensor {
-  std::string name;
+  std::string name{};
   ingot_dtype dtype = INGOT_FLOAT32;
-  std::vector<int64_t> dims;
-  std::shared_ptr<const void> data;
+  std::vector<int64_t> dims{};
+  std::shared_ptr<const void> data{};
 
   static Tensor copy_of(const ingot_tensor& tensor);
   // Valid for as long as this is.
@@ -52,6 +52,7 @@ class Error : public std::runtime_error {
   // For a request that a stage failed: its name, and what it threw.
   std::string stage;
   std::exception_ptr cause;
+  bool was_dropped = false;  // from that stage's full queue
 };
 
 // Thrown by a stage whose worker has died. The next call must find a new one.
@@ -94,9 +95,9 @@ struct StageStats {
 // ---- Kinds of stage. Only one who adds a kind needs the details. ----
 
 struct TensorType {
-  std::string name;
+  std::string name{};
   ingot_dtype dtype = INGOT_FLOAT32;
-  std::optional<std::vector<int64_t>> dims;  // each a size or INGOT_UNKNOWN
+  std::optional<std::vector<int64_t>> dims{};  // each a size or INGOT_UNKNOWN
   bool is_optional = false;
 };
 // The tensors of each item on an edge, if they are known.
@@ -123,20 +124,21 @@ class Runner {
   virtual void run(int replica, std::span<Call> calls, const Emit<Value>& emit) = 0;
   // The stream has ended.
   virtual void forget(int /*replica*/, const std::string& /*key*/) {}
-  // From any thread: calls under way should end soon.
+  // These two come from any thread: wait for no more calls, and end those under way soon.
+  virtual void flush() {}
   virtual void interrupt() {}
   virtual std::vector<StageStats> inner_stats() const { return {}; }
 };
 
 struct Stage {
-  std::function<std::unique_ptr<Runner>(const StageOptions& options, const EdgeType& input)> start;
-  EdgeType takes;
-  EdgeType gives;
+  std::function<std::unique_ptr<Runner>(const StageOptions& options, const EdgeType& input)> start{};
+  EdgeType takes{};
+  EdgeType gives{};
   bool emits = false;      // any number of items for each, instead of one
   bool has_state = false;  // so it is always keyed
   int64_t max_batch = 1;
   // Only items that are equal in this share a batch. It is quick and does not throw.
-  std::function<size_t(const Value&)> batch_key;
+  std::function<size_t(const Value&)> batch_key{};
 };
 
 // These take and give Tensors.
@@ -183,14 +185,14 @@ class Graph {
     enum class Kind : uint8_t { Input, Stage, Join, Output };
 
     Kind kind = Kind::Input;
-    std::string name;
-    std::vector<size_t> inputs;
-    EdgeType type;
+    std::string name{};
+    std::vector<size_t> inputs{};
+    EdgeType type{};
     bool is_many = false;  // a request may have any number of items here
-    Stage stage;
-    StageOptions options;
+    Stage stage{};
+    StageOptions options{};
     // Makes a join's one item from all that each input has for a request.
-    std::function<Value(std::span<Values>)> pack;
+    std::function<Value(std::span<Values>)> pack{};
   };
 
   template <class T>
@@ -301,20 +303,21 @@ struct FlowOptions {
 };
 
 struct FeedOptions {
-  Timeout timeout;
-  std::string key;  // of the stream
+  Timeout timeout{};
+  std::string key{};  // of the stream
 };
 
 struct Result {
   RequestId id = 0;
   Value value;
   std::optional<Error> error;
-  bool was_dropped = false;  // which is an error too
+
+  bool was_dropped() const { return error && error->was_dropped; }
 
   // Throws the error, if there is one.
   template <class T>
   T& get() {
-    if (error) throw *error;
+    if (error) throw *error;  // NOLINT(bugprone-exception-copy-constructor-throws)
     return std::any_cast<T&>(value);
   }
 };
@@ -346,7 +349,7 @@ class Flow {
               pending.front().wait_for(std::chrono::seconds(0)) == std::future_status::ready)) {
         Result result = pending.front().get();
         pending.pop_front();
-        if (!result.was_dropped) each(std::move(result));
+        if (!result.was_dropped()) each(std::move(result));
       }
     };
     for (auto&& input : inputs) {
@@ -359,7 +362,9 @@ class Flow {
   // Frees the stream's state once its earlier requests have passed. Later ones start afresh.
   void end_stream(const std::string& key);
 
-  // Takes no more input, and flushes partial batches.
+  // From now on, no batch waits to fill.
+  void flush();
+  // Takes no more input, and flushes.
   void close();
   // Waits until no request is under way. False after the time-out.
   bool drain(Timeout timeout = {});

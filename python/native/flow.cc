@@ -187,7 +187,7 @@ nb::object result_tuple(const flow::Result& result) {
   const flow::Error& error = *result.error;
   return nb::make_tuple(result.id, nb::none(),
                         nb::make_tuple(to_text(error.what()), to_text(error.stage),
-                                       python_cause(error.cause), result.was_dropped));
+                                       python_cause(error.cause), error.was_dropped));
 }
 
 using Future = std::shared_future<flow::Result>;

@@ -28,6 +28,7 @@ Error stage_error(const std::string& stage, RequestId request, const std::except
               fmt::format("request {}: stage {:?}: {}", request, name, public_error(cause).what()));
   error.stage = name;
   error.cause = cause;
+  error.was_dropped = is_nested && inner.was_dropped;
   return error;
 }
 

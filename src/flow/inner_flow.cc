@@ -30,6 +30,7 @@ class InnerFlow final : public Runner {
   }
 
   void forget(int /*replica*/, const std::string& key) override { flow_.end_stream(key); }
+  void flush() override { flow_.flush(); }
   void interrupt() override { flow_.stop(); }
   std::vector<StageStats> inner_stats() const override { return flow_.stats(); }
 

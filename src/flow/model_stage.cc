@@ -121,6 +121,43 @@ Tensors output_rows(const Context& context, int64_t first, int64_t count) {
   return outputs;
 }
 
+// The outputs for each item. Those that the model provably keeps apart run as one batch.
+std::vector<Tensors> run_items(Model& model, Context& context, std::span<const Tensors> items) {
+  std::vector<Tensors> results(items.size());
+  std::vector<bool> is_done(items.size());
+  if (items.size() > 1 && Stacker::applies_to(model)) {
+    Stacker stacker(model);
+    Ints rows;
+    for (const Tensors& item : items) rows.push_back(stacker.rows_of(item));
+    for (size_t first = 0; first < items.size(); ++first) {
+      if (rows[first] == 0 || is_done[first]) continue;
+      std::vector<const Tensors*> group;
+      int64_t total = 0;
+      for (size_t i = first; i < items.size(); ++i) {
+        if (rows[i] == 0 || is_done[i] || rows[i] > stacker.most_rows() - total) continue;
+        if (!stacker.fit_together(items[first], items[i])) continue;
+        group.push_back(&items[i]);
+        total += rows[i];
+      }
+      if (group.size() < 2) continue;
+      const Tensors stacked = stacker.stack(group, total);
+      if (stacker.rows_of(stacked) != total) continue;
+      context.run(views_of(stacked));
+      int64_t row = 0;
+      for (const Tensors* item : group) {
+        const size_t i = item - items.data();
+        results[i] = output_rows(context, row, rows[i]);
+        is_done[i] = true;
+        row += rows[i];
+      }
+    }
+  }
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!is_done[i]) results[i] = run_one(context, items[i]);
+  }
+  return results;
+}
+
 std::vector<TensorType> types_of(std::span<const TensorDesc> tensors) {
   std::vector<TensorType> types;
   for (const TensorDesc& desc : tensors) {
@@ -186,42 +223,6 @@ size_t shape_hash(const Tensors& tensors) {
 }
 
 }  // namespace
-
-std::vector<Tensors> run_items(Model& model, Context& context, std::span<const Tensors> items) {
-  std::vector<Tensors> results(items.size());
-  std::vector<bool> is_done(items.size());
-  if (items.size() > 1 && Stacker::applies_to(model)) {
-    Stacker stacker(model);
-    Ints rows;
-    for (const Tensors& item : items) rows.push_back(stacker.rows_of(item));
-    for (size_t first = 0; first < items.size(); ++first) {
-      if (rows[first] == 0 || is_done[first]) continue;
-      std::vector<const Tensors*> group;
-      int64_t total = 0;
-      for (size_t i = first; i < items.size(); ++i) {
-        if (rows[i] == 0 || is_done[i] || rows[i] > stacker.most_rows() - total) continue;
-        if (!stacker.fit_together(items[first], items[i])) continue;
-        group.push_back(&items[i]);
-        total += rows[i];
-      }
-      if (group.size() < 2) continue;
-      const Tensors stacked = stacker.stack(group, total);
-      if (stacker.rows_of(stacked) != total) continue;
-      context.run(views_of(stacked));
-      int64_t row = 0;
-      for (const Tensors* item : group) {
-        const size_t i = item - items.data();
-        results[i] = output_rows(context, row, rows[i]);
-        is_done[i] = true;
-        row += rows[i];
-      }
-    }
-  }
-  for (size_t i = 0; i < items.size(); ++i) {
-    if (!is_done[i]) results[i] = run_one(context, items[i]);
-  }
-  return results;
-}
 
 Stage model_stage(const std::shared_ptr<Model>& model, TensorsOf tensors_of) {
   if (tensors_of == nullptr) {

@@ -12,7 +12,4 @@ namespace ingot::flow {
 using TensorsOf = const Tensors& (*)(const Value&);
 Stage model_stage(const std::shared_ptr<Model>& model, TensorsOf tensors_of = nullptr);
 
-// The outputs for each item. Those that the model provably keeps apart run as one batch.
-std::vector<Tensors> run_items(Model& model, Context& context, std::span<const Tensors> items);
-
 }  // namespace ingot::flow

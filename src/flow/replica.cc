@@ -48,7 +48,7 @@ std::optional<size_t> Flow::Scheduler::Replica::due_batch(Clock::time_point& dea
   const StageOptions& options = node_->options;
   const auto oldest = std::ranges::find_if(node_->queue, [&](auto& task) { return is_mine(task); });
   if (oldest == node_->queue.end()) return {};
-  if (options.batch == 1 || flow_->is_closed_ || std::ssize(node_->queue) >= options.queue ||
+  if (options.batch == 1 || flow_->is_flushing_ || std::ssize(node_->queue) >= options.queue ||
       Clock::now() >= oldest->since + options.wait) {
     return oldest->batch_key;
   }
@@ -64,7 +64,8 @@ bool Flow::Scheduler::Replica::await_tasks(Lock& lock) {
   std::optional<size_t> key;
   while (!flow_->is_stopped_) {
     auto deadline = Clock::time_point::max();
-    if (room_after(*node_) > 0 && (key = due_batch(deadline))) break;
+    if (room_after(*node_) > 0) key = due_batch(deadline);
+    if (key) break;
     node_->has_work.wait(lock, deadline);
   }
   if (!key) return false;
@@ -144,7 +145,8 @@ void Flow::Scheduler::Replica::run_batch(std::span<Call> calls) {
 
 void Flow::Scheduler::Replica::run_alone(Call& call) {
   emitted_ = 0;
-  for (int retries = node_->options.retries; !flow_->is_stopped_;) {
+  int64_t retries = node_->options.retries;
+  for (bool is_first = true; !flow_->is_stopped_; is_first = false) {
     try {
       if (node_->options.keyed && lost_streams_.contains(call.key)) {
         throw Error(INGOT_RUN_ERROR,
@@ -157,7 +159,7 @@ void Flow::Scheduler::Replica::run_alone(Call& call) {
     } catch (const WorkerLost& lost) {
       note_loss();
       // What has been emitted cannot be taken back.
-      if (emitted_ == 0 && (lost.was_idle || retries-- > 0)) continue;
+      if (emitted_ == 0 && ((is_first && lost.was_idle) || retries-- > 0)) continue;
       call.error = std::current_exception();
       return;
     } catch (...) {

@@ -207,7 +207,7 @@ void Flow::Scheduler::drop_excess(Node& node) {
     if (is_live(request)) {
       const Error full(INGOT_RUN_ERROR, "dropped from a full queue");
       request.result.error = stage_error(node.name, request.result.id, make_exception_ptr(full));
-      request.result.was_dropped = true;
+      request.result.error->was_dropped = true;
       ++node.stats.dropped;
     }
     settle(node, request);
@@ -262,7 +262,7 @@ void Flow::Scheduler::answer(Request& request) {
     request.promise->set_value(std::move(request.result));
     request.promise.reset();
     move(request, spare_);
-  } else if (request.ends_stream || request.result.was_dropped) {
+  } else if (request.ends_stream || request.result.was_dropped()) {
     move(request, spare_);
   } else if (!options_.ordered) {
     move(request, fetchable_);
@@ -285,12 +285,21 @@ bool Flow::Scheduler::is_finished() {
   return is_closed_ && under_way_ == 0 && fetchable_.empty();
 }
 
+void Flow::Scheduler::flush() {
+  for (Node& node : nodes_) {
+    if (node.runner) node.runner->flush();
+  }
+  const Lock lock(mutex_);
+  is_flushing_ = true;
+  for (Node& node : nodes_) node.has_work.notify_all();
+}
+
 void Flow::Scheduler::close() {
+  flush();
   const Lock lock(mutex_);
   is_closed_ = true;
   feeders_.notify_all();
   fetchers_.notify_all();
-  for (Node& node : nodes_) node.has_work.notify_all();
 }
 
 bool Flow::Scheduler::drain(Timeout timeout) {
@@ -299,9 +308,11 @@ bool Flow::Scheduler::drain(Timeout timeout) {
 }
 
 void Flow::Scheduler::stop() {
-  close();
   Lock lock(mutex_);
   if (is_stopped_.exchange(true)) return;
+  is_closed_ = true;
+  feeders_.notify_all();
+  fetchers_.notify_all();
   const bool was_idle = under_way_ == 0;
   std::vector<Request*> unanswered;
   for (std::list<Request>* list : {&fetchable_, &running_}) {
@@ -368,6 +379,7 @@ std::optional<std::future<Result>> Flow::submit(Value&& input, const FeedOptions
 std::optional<Result> Flow::fetch(Timeout timeout) { return scheduler_->fetch(timeout); }
 bool Flow::is_finished() const { return scheduler_->is_finished(); }
 void Flow::end_stream(const std::string& key) { scheduler_->end_stream(key); }
+void Flow::flush() { scheduler_->flush(); }
 void Flow::close() { scheduler_->close(); }
 bool Flow::drain(Timeout timeout) { return scheduler_->drain(timeout); }
 void Flow::stop() { scheduler_->stop(); }

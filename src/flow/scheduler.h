@@ -27,6 +27,7 @@ class Flow::Scheduler {
   std::optional<Result> fetch(Timeout timeout);
   bool is_finished();
   void end_stream(const std::string& key);
+  void flush();
   void close();
   bool drain(Timeout timeout);
   void stop();
@@ -140,6 +141,7 @@ class Flow::Scheduler {
   RequestId next_id_ = 0;
   int64_t under_way_ = 0;
   Clock::time_point now_;  // set by whoever is about to deliver
+  bool is_flushing_ = false;
   bool is_closed_ = false;
   std::atomic<bool> is_stopped_ = false;  // also read without the lock
 };

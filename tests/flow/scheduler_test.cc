@@ -196,6 +196,17 @@ TEST(Flow, EachStreamKeepsItsOrderAndStateThroughAnInnerFlow) {
   }
 }
 
+TEST(Flow, ClosingFlushesAnInnerFlow) {
+  Graph inner;
+  inner.output("y", inner.add_batched("same", [](Numbers batch) { return batch; },
+                                      inner.input<int>("x"), {.batch = 4, .wait = 1h}));
+  Graph outer;
+  outer.output("y", outer.add_flow<int>("inner", inner, outer.input<int>("x")));
+  Flow flow(outer);
+  flow.feed(7);
+  EXPECT_EQ(fetch_all(flow), Numbers{7});
+}
+
 TEST(Flow, InputsAndOutputsGoByName) {
   Graph graph;
   const auto a = graph.input<int>("a");

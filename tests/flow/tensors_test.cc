@@ -71,6 +71,13 @@ TEST(Process, EachFailureStaysWithItsRequest) {
   EXPECT_EQ(values_of(flow.submit(filled({}, 5))->get().get<Tensors>()), std::vector{5.F});
 }
 
+TEST(Process, ACommandThatIsNoWorkerFails) {
+  EXPECT_THROW(Flow(around(process({"/no/such/program"}), {})), Error);
+  Flow flow(around(process({"false"}), {}));
+  EXPECT_STREQ(flow.submit(filled({1}, 0))->get().error.value().what(),
+               "request 0: stage \"only\": its worker process exited with status 1");
+}
+
 TEST(Wire, DamageToAnyWordOfAHeaderIsRefused) {
   const Tensors sent = filled({2, 3}, 7);
   AlignedBuffer buffer(wire_size(sent));

@@ -65,5 +65,5 @@ def test_the_examples_build_outside_the_tree(prefix, tmp_path):
     stroke = np.zeros((1, 1, 8, 8), np.float32)
     stroke[..., 3:5] = 1
     digit = model.run({"image": stroke})["probabilities"].argmax()
-    for program in ("classify_c", "classify_cpp", "by_flags"):
+    for program in ("classify_c", "classify_cpp", "pipeline", "by_flags"):
         assert output_of(tmp_path / program, tmp_path / "digits.ingot") == f"{digit}\n"
