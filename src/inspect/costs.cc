@@ -13,20 +13,20 @@ namespace ingot {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using SecondsByStep = std::unordered_map<const Step*, double>;
+using Samples = std::unordered_map<const Step*, std::vector<double>>;
 
-// Gives each step's median time, and leaves the fastest run in `fastest`.
-SecondsByStep median_times(const std::function<void(RunProfile&)>& run, double seconds,
-                           RunProfile& fastest) {
+// Gives each step's time in each run, and leaves the fastest run in `fastest`.
+Samples sample_times(const std::function<void(RunProfile&)>& run, double seconds,
+                     RunProfile& fastest) {
   constexpr int kFewestRuns = 3;
   constexpr int kMostRuns = 1000;
-  std::unordered_map<const Step*, std::vector<double>> samples;
+  Samples samples;
   double least = std::numeric_limits<double>::infinity();
   const auto end = Clock::now() + std::chrono::duration<double>(seconds);
   for (int runs = 0; runs < kFewestRuns || (runs < kMostRuns && Clock::now() < end); ++runs) {
     RunProfile profile;
     run(profile);
-    SecondsByStep sums;
+    std::unordered_map<const Step*, double> sums;
     double total = 0;
     for (const StepProfile& call : profile) {
       sums[call.step] += call.seconds;
@@ -36,12 +36,12 @@ SecondsByStep median_times(const std::function<void(RunProfile&)>& run, double s
     if (total < least) fastest = std::move(profile);
     least = std::min(least, total);
   }
-  SecondsByStep medians;
-  for (auto& [step, times] : samples) {
-    std::ranges::sort(times);
-    medians[step] = times[times.size() / 2];
-  }
-  return medians;
+  return samples;
+}
+
+double median(std::vector<double>& times) {
+  std::ranges::sort(times);
+  return times[times.size() / 2];
 }
 
 // Weights are read again only after all the others, so the whole model decides which cache has
@@ -112,13 +112,13 @@ std::vector<std::string_view> StepCost::sources() const {
 
 Costs measure_costs(const std::function<void(RunProfile&)>& run, double seconds, int threads) {
   Costs costs;
-  const SecondsByStep medians = median_times(run, seconds, costs.fastest_run);
+  Samples samples = sample_times(run, seconds, costs.fastest_run);
 
   std::unordered_map<const Step*, size_t> positions;
   int64_t weight_bytes = 0;
   for (const StepProfile& call : costs.fastest_run) {
     if (!positions.emplace(call.step, costs.steps.size()).second) continue;
-    costs.steps.push_back({.first_call = call, .cost = {.seconds = medians.at(call.step)}});
+    costs.steps.push_back({.first_call = call, .cost = {.seconds = median(samples.at(call.step))}});
     weight_bytes += call.weight_bytes;
   }
   Limits limits(threads);

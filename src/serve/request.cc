@@ -150,7 +150,8 @@ class InputReader {
   void read_json(Array data, DType dtype, flow::Tensor& tensor) {
     const int64_t count = checked_product(tensor.dims);
     // Before anything is allocated: a value and its comma take two bytes.
-    if ((values_left_ -= count) < 0) {
+    values_left_ -= count;
+    if (values_left_ < 0) {
       throw InvalidArgument("the data has fewer than the {} items that the shape asks for", count);
     }
     const bool is_nested =
@@ -187,9 +188,8 @@ void for_each_tensor(Array list, std::string_view role, const Visit& visit) {
 size_t json_size(std::string_view body, std::optional<std::string_view> header) {
   if (!header) return body.size();
   size_t size = 0;
-  const char* last = header->data() + header->size();
-  const auto [end, problem] = std::from_chars(header->data(), last, size);
-  if (problem != std::errc() || end != last || size > body.size()) {
+  const auto [end, problem] = std::from_chars(header->begin(), header->end(), size);
+  if (problem != std::errc() || end != header->end() || size > body.size()) {
     throw InvalidArgument("Inference-Header-Content-Length must be a number up to {}, not {:?}",
                           body.size(), *header);
   }

@@ -143,7 +143,8 @@ Reply Service::admit_and_run(const Arrival& arrival) {
     std::string body;
     uint64_t bytes = 0;
     const bool is_whole = arrival.read([&](std::string_view piece) {
-      if ((bytes += piece.size()) <= limit) body += piece;
+      bytes += piece.size();
+      if (bytes <= limit) body += piece;
     });
     if (bytes > limit) return too_large();
     if (!is_whole) throw InvalidArgument("the request's body broke off");
