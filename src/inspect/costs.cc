@@ -26,13 +26,13 @@ Samples sample_times(const std::function<void(RunProfile&)>& run, double seconds
   for (int runs = 0; runs < kFewestRuns || (runs < kMostRuns && Clock::now() < end); ++runs) {
     RunProfile profile;
     run(profile);
-    std::unordered_map<const Step*, double> sums;
     double total = 0;
     for (const StepProfile& call : profile) {
-      sums[call.step] += call.seconds;
+      std::vector<double>& times = samples[call.step];
+      times.resize(runs + 1);
+      times.back() += call.seconds;
       total += call.seconds;
     }
-    for (const auto& [step, sum] : sums) samples[step].push_back(sum);
     if (total < least) fastest = std::move(profile);
     least = std::min(least, total);
   }
