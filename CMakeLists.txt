@@ -51,6 +51,7 @@ target_compile_definitions(ingot_serve PRIVATE "INGOT_VERSION=\"${PROJECT_VERSIO
 
 include(cmake/Generated.cmake)
 include(cmake/Fronts.cmake)
+include(cmake/Cuda.cmake)
 
 # Kernels are compiled for AVX-512, AVX2 and the baseline on x86, and for NEON on Arm. Each further
 # target would add build time and size but no speed.
@@ -61,5 +62,6 @@ if(INGOT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/cuda)
   add_subdirectory(tests/flow)
 endif()

@@ -54,6 +54,7 @@ typedef int32_t ingot_dtype;
 
 typedef int32_t ingot_device;
 #define INGOT_CPU 0
+#define INGOT_CUDA 1 /* for a model that is compiled with {"device", "cuda"} */
 
 /* In the place of a size or a rank. */
 #define INGOT_UNKNOWN (-1)
@@ -100,7 +101,8 @@ INGOT_API void ingot_model_free(ingot_model* model);
 
 /* Binds weights that were left out when compiling, for runs that start from now on. Their data must
  * stay valid until they are bound again and earlier runs have ended, or the model and its contexts
- * are freed. With `pack`, runs read a faster private copy, which takes the full library. */
+ * are freed. With `pack`, runs read a faster private copy, which takes the full library.
+ * They lie on the model's device, or with `pack` on the CPU. */
 INGOT_API ingot_status ingot_model_bind(ingot_model* model, const ingot_tensor* weights,
                                         size_t count, int pack);
 
@@ -160,10 +162,14 @@ INGOT_API void ingot_report_free(const ingot_report* report);
 INGOT_API ingot_status ingot_context_create(ingot_model* model, ingot_context** context);
 INGOT_API void ingot_context_free(ingot_context* context);
 
-/* Later runs use this memory, which stays the caller's and holds nothing between runs. Null with
- * a size of zero goes back to memory of the context's own. */
+/* Later runs use this memory, which stays the caller's and holds nothing between runs. It lies
+ * on the model's device. Null with a size of zero goes back to memory of the context's own. */
 INGOT_API ingot_status ingot_context_set_workspace(ingot_context* context, void* data,
                                                    size_t nbytes);
+
+/* Later runs of a CUDA model put their work on this cudaStream_t, where null is CUDA's default
+ * stream. They still wait for that work before they return. */
+INGOT_API ingot_status ingot_context_set_stream(ingot_context* context, void* stream);
 
 /* Reads the inputs in place. Outputs in `out` are written there, and must have their exact dims. */
 INGOT_API ingot_status ingot_context_run(ingot_context* context, const ingot_tensor* inputs,

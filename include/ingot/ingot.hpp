@@ -119,6 +119,7 @@ class Context {
   void set_workspace(std::span<std::byte> memory) {
     check(ingot_context_set_workspace(get(), memory.data(), memory.size()));
   }
+  void set_stream(void* stream) { check(ingot_context_set_stream(get(), stream)); }
   void run(Tensors inputs, Tensors out = {}) {
     check(ingot_context_run(get(), inputs.data(), inputs.size(), out.data(), out.size()));
   }

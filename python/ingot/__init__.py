@@ -1,6 +1,7 @@
 """Compiles ONNX models and runs them."""
 
 from ingot._describe import Memory, Region, TensorDesc
+from ingot._device import DeviceTensor
 from ingot._errors import (
     AssumptionFailed,
     Error,
@@ -20,6 +21,7 @@ __version__ = version
 __all__ = [
     "AssumptionFailed",
     "Context",
+    "DeviceTensor",
     "Error",
     "InvalidArgument",
     "InvalidFile",

@@ -60,7 +60,7 @@ class Region:
 @dataclass(frozen=True)
 class Memory:
     """`lower_bound` is the most of the workspace that is live at once, and `without_reuse` the sum
-    of all its buffers."""
+    of all its buffers. For a GPU, `on_cpu` has the nodes that run on the CPU instead."""
 
     inputs: list[TensorDesc]
     outputs: list[TensorDesc]
@@ -72,6 +72,7 @@ class Memory:
     growable: Region
     lower_bound: int | None
     without_reuse: int | None
+    on_cpu: list[str]
 
     @property
     def regions(self) -> list[Region]:
@@ -94,14 +95,14 @@ def _tensors(items: Any) -> list[TensorDesc]:
 
 
 def memory_from(report: Any) -> Memory:
-    tensors, regions, lower_bound, without_reuse = report
+    tensors, regions, lower_bound, without_reuse, on_cpu = report
     inputs, outputs, unbound_weights, states = map(_tensors, tensors)
     weights, state, workspace, growable = (
-        Region(name, nbytes, tuple(unbounded), alignment, movable)
-        for name, movable, alignment, (nbytes, unbounded) in regions
+        Region(name, nbytes, tuple(unbounded), alignment, movable, device)
+        for name, movable, alignment, (nbytes, unbounded), device in regions
     )
     return Memory(
         *(inputs, outputs, unbound_weights, states),
         *(weights, state, workspace, growable),
-        *(lower_bound, without_reuse),
+        *(lower_bound, without_reuse, on_cpu),
     )

@@ -6,9 +6,10 @@ from functools import cached_property, partial
 from typing import Any, Unpack
 
 from ingot import _native
-from ingot._arrays import Array, adopt, convert
+from ingot._arrays import Array, convert
 from ingot._containers import containers, flatten_all
 from ingot._describe import Memory, Port, TensorDesc, memory_from
+from ingot._device import DeviceTensor, adopt_anywhere, is_on_device
 from ingot._errors import InvalidArgument
 from ingot._options import Options, native_options, size
 
@@ -23,7 +24,11 @@ def _encoded(path: Path) -> bytes:
         raise InvalidArgument(f"expected a path, got {type(path).__name__}") from error
 
 
-def _convert_input(dtypes: dict[str, str], name: str, value: Any) -> Array:
+def _convert_input(
+    dtypes: dict[str, str], name: str, value: Any, stream: int | None = None
+) -> Array | DeviceTensor:
+    if is_on_device(value):
+        return adopt_anywhere(name, value, stream)
     return convert(name, value, dtypes.get(name))
 
 
@@ -34,6 +39,7 @@ class _Runner:
         inputs, outputs, frozen = ([Port(*port) for port in ports] for ports in model.ports())
         self._run = native.run
         self._convert = partial(_convert_input, {p.name: p.dtype for p in inputs + frozen})
+        self._adopt = partial(adopt_anywhere)
         self._input_containers = list(containers(inputs))
         self._output_containers = list(containers(outputs))
 
@@ -41,7 +47,7 @@ class _Runner:
         """The outputs by name, in the model's order. Those named in `out` are written there."""
         if self._input_containers and isinstance(inputs, Mapping):
             inputs = flatten_all(inputs, self._input_containers)
-        outputs = self._run(inputs, out, self._convert, adopt)
+        outputs = self._run(inputs, out, self._convert, self._adopt)
         for container in self._output_containers:
             container.gather(outputs)
         return outputs
@@ -50,19 +56,31 @@ class _Runner:
 class Context(_Runner):
     """One request at a time, with its own workspace and state."""
 
-    def __init__(self, model: "Model", workspace: Any = None) -> None:
+    def __init__(self, model: "Model", workspace: Any = None, stream: int | None = None) -> None:
         self._native = _native.Context(model._native)
         super().__init__(self._native, model._native)
+        self.set_stream(stream)
         self.set_workspace(workspace)
+
+    def set_stream(self, stream: int | None) -> None:
+        """Later runs put their work on the CUDA stream with this handle, and wait for it."""
+        try:
+            self._native.set_stream(None if stream is None else size(stream))
+        except (TypeError, ValueError) as error:
+            raise InvalidArgument(f"stream={stream!r}: {error}") from error
+        self._convert = partial(self._convert, stream=stream)
+        self._adopt = partial(self._adopt, stream=stream)
 
     def set_workspace(self, workspace: Any) -> None:
         """Later runs use this memory. None goes back to memory of the context's own."""
         if workspace is None:
-            return self._native.set_workspace(None, 0, 0)
-        array = adopt("workspace", workspace)
+            return self._native.set_workspace(None, 0, 0, False)
+        array = self._adopt("workspace", workspace)
+        if isinstance(array, DeviceTensor):
+            return self._native.set_workspace(array, array.address, array.nbytes, True)
         if not array.flags.c_contiguous or not array.flags.writeable or array.dtype.hasobject:
             raise InvalidArgument("workspace: expected contiguous, writable memory")
-        return self._native.set_workspace(array, array.ctypes.data, array.nbytes)
+        return self._native.set_workspace(array, array.ctypes.data, array.nbytes, False)
 
     def get_state(self, name: str) -> Array:
         """A copy of the state that feeds the input of that name."""
@@ -124,12 +142,12 @@ class Model(_Runner):
             raise InvalidArgument(f"shapes {shapes!r}: {error}") from error
         return memory_from(self._native.memory(known))
 
-    def context(self, workspace: Any = None) -> Context:
-        return Context(self, workspace)
+    def context(self, workspace: Any = None, stream: int | None = None) -> Context:
+        return Context(self, workspace, stream)
 
     def bind(self, weights: Values, *, pack: bool = False) -> None:
         """Later runs read these unbound weights in place, or with `pack` from a faster copy."""
-        self._native.bind(weights, bool(pack), adopt)
+        self._native.bind(weights, bool(pack), adopt_anywhere)
 
     def save(self, path: Path, *, side_file: Path | None = None) -> None:
         """Large weights go to `side_file` if there is one, which several models may share."""

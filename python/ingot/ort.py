@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
+from itertools import zip_longest
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ingot import _errors
+from ingot import _errors, _native
 from ingot._arrays import Array, adopt
 from ingot._describe import Part, Port
+from ingot._device import DeviceTensor
 from ingot._errors import InvalidArgument, Unsupported
 from ingot._model import load
 
@@ -21,6 +23,7 @@ from ingot._model import load
 __version__ = "1.26.0"
 
 _CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -117,7 +120,9 @@ class ModelMetadata(NamedTuple):
 
 def _require_cpu(device_type: str) -> None:
     if device_type.lower() != "cpu":
-        raise Unsupported(f"the device {device_type} is not available: this build has only cpu")
+        raise Unsupported(
+            f"an OrtValue cannot be on {device_type}: bind that memory by its address"
+        )
 
 
 def _dtype(element_type: Any) -> np.dtype[Any]:
@@ -142,6 +147,15 @@ def _memory_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
             raise InvalidArgument(f"expected the address of a buffer for {shape}, got {address}")
         return np.empty(shape, _dtype(element_type))
     return np.asarray(Memory())
+
+
+def _bound(
+    device_type: str, address: int, element_type: Any, shape: Sequence[int]
+) -> Array | DeviceTensor:
+    if device_type.lower() == "cuda":
+        return DeviceTensor(address, _dtype(element_type), shape)
+    _require_cpu(device_type)
+    return _memory_at(address, element_type, shape)
 
 
 class OrtValue:
@@ -202,7 +216,7 @@ class OrtValue:
 class IOBinding:
     def __init__(self, session: "InferenceSession") -> None:
         self._inputs: dict[str, Any] = {}
-        self._outputs: dict[str, Array | None] = {}
+        self._outputs: dict[str, Array | DeviceTensor | None] = {}
         self._results: list[Any] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -220,8 +234,7 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        _require_cpu(device_type)
-        self._inputs[name] = _memory_at(buffer_ptr, element_type, shape)
+        self._inputs[name] = _bound(device_type, buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._outputs[name] = ortvalue.numpy()
@@ -235,15 +248,22 @@ class IOBinding:
         shape: Sequence[int] = (),
         buffer_ptr: int | None = None,
     ) -> None:
-        _require_cpu(device_type)
-        given = None if buffer_ptr is None else _memory_at(buffer_ptr, element_type, shape)
-        self._outputs[name] = given
+        if buffer_ptr is None:
+            _require_cpu(device_type)
+            self._outputs[name] = None
+        else:
+            self._outputs[name] = _bound(device_type, buffer_ptr, element_type, shape)
+
+    def _results_on_cpu(self) -> list[Any]:
+        if any(isinstance(result, DeviceTensor) for result in self._results):
+            _require_cpu("cuda")
+        return self._results
 
     def get_outputs(self) -> list[OrtValue]:
-        return [OrtValue(result) for result in self._results]
+        return [OrtValue(result) for result in self._results_on_cpu()]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
-        return [result.copy() for result in self._results]
+        return [result.copy() for result in self._results_on_cpu()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -253,7 +273,7 @@ class IOBinding:
         self._results = []
 
     def synchronize_inputs(self) -> None:
-        """The CPU has nothing to wait for."""
+        """A run has waited for all its work."""
 
     synchronize_outputs = synchronize_inputs
 
@@ -261,6 +281,26 @@ class IOBinding:
 def _node_args(ports: list[Any]) -> list[NodeArg]:
     wholes = (port for port in map(Port._make, ports) if port.part <= Part.ELEMENTS)
     return [NodeArg(p.name, p.type, [] if "seq(" in p.type else p.shape or []) for p in wholes]
+
+
+def _first_available(providers: Any, provider_options: Sequence[Mapping[str, Any]] | None) -> str:
+    listed = [providers] if isinstance(providers, str) else providers or [_CPU]
+    reason = f"Ingot has {_CPU} and {_CUDA}"
+    for item, given in zip_longest(listed, (provider_options or [])[: len(listed)]):
+        name, options = (item, given or {}) if isinstance(item, str) else item
+        if name == _CPU:
+            return _CPU
+        if name != _CUDA:
+            continue
+        if int(options.get("device_id", 0)) != 0 or "user_compute_stream" in options:
+            reason = f"{_CUDA} takes only device_id 0, and no user_compute_stream"
+            continue
+        try:
+            _native.require_gpu()
+            return _CUDA
+        except Unsupported as error:
+            reason = str(error)
+    raise Unsupported(f"none of the providers {list(listed)} is available: {reason}")
 
 
 class InferenceSession:
@@ -272,11 +312,19 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **_: Any,
     ) -> None:
-        self.set_providers(providers)
-        self._options = options = sess_options or SessionOptions()
+        self._source = path_or_bytes
+        self._options = sess_options or SessionOptions()
+        self._open(_first_available(providers, provider_options))
+
+    def _open(self, provider: str) -> None:
+        options = self._options
         optimizes = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
         open_model = partial(
-            load, path_or_bytes, options.intra_op_num_threads, opt="all" if optimizes else "none"
+            load,
+            self._source,
+            options.intra_op_num_threads,
+            opt="all" if optimizes else "none",
+            device="cuda" if provider == _CUDA else "cpu",
         )
         self._model = open_model()
         self._inputs, self._outputs, self._frozen = map(_node_args, self._model._native.ports())
@@ -285,6 +333,7 @@ class InferenceSession:
             self._model = open_model(dims=dims)
             for arg in self._inputs + self._outputs:
                 arg.shape[:] = [dims.get(str(dim), dim) for dim in arg.shape]
+        self._provider = provider
         self._output_names = [output.name for output in self._outputs]
 
     def run(
@@ -311,10 +360,12 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         out = {name: array for name, array in iobinding._outputs.items() if array is not None}
+        on_cpu = [array for array in out.values() if not isinstance(array, DeviceTensor)]
         # onnxruntime lets an output share memory with an input, as a cache in place does.
         inputs = {
             name: np.array(value)
-            if any(np.may_share_memory(value, o) for o in out.values())
+            if not isinstance(value, DeviceTensor)
+            and any(np.may_share_memory(value, o) for o in on_cpu)
             else value
             for name, value in iobinding._inputs.items()
         }
@@ -324,7 +375,7 @@ class InferenceSession:
         self,
         names: Sequence[str] | None,
         inputs: Mapping[str, Any],
-        out: Mapping[str, Array] | None,
+        out: Mapping[str, Any] | None,
         options: RunOptions | None,
     ) -> list[Any]:
         if options is not None and options.terminate:
@@ -353,28 +404,27 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [_CPU]
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {_CPU: {}}
+        return {self._provider: {}, _CPU: {}}
 
     def set_providers(
         self,
         providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        listed = [providers] if isinstance(providers, str) else providers or [_CPU]
-        names = [item if isinstance(item, str) else item[0] for item in listed]
-        if _CPU not in names:
-            raise Unsupported(f"none of the providers {names} is available: this build has {_CPU}")
+        if (provider := _first_available(providers, provider_options)) != self._provider:
+            self._open(provider)
 
     def disable_fallback(self) -> None:
-        """There is only one provider."""
+        """A session keeps the provider that it has."""
 
     enable_fallback = disable_fallback
 
 
 def get_available_providers() -> list[str]:
+    """Packages pass this list to their sessions, and CUDA is only for those who name it."""
     return [_CPU]
 
 

@@ -1,10 +1,12 @@
 #include "arrays.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#include <nanobind/ndarray.h>
 #include <numpy/ndarrayobject.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "core/checked.h"
@@ -95,6 +97,10 @@ ArrayViews::ArrayViews(nb::handle arrays, const char* role, Access access, nb::h
   for (const auto [key, value] : items) {
     const std::string_view name = name_of(key, role);
     nb::object array = array_dtype(value) ? nb::borrow(value) : convert(key, value);
+    if (PyArray_Check(array.ptr()) == 0) {
+      add_on_device(key, std::move(array), role);
+      continue;
+    }
     const std::optional<DType> dtype = array_dtype(array);
     if (!dtype) {
       throw InvalidArgument("{} {:?}: Ingot has no dtype {}", role, name,
@@ -123,6 +129,39 @@ ArrayViews::ArrayViews(nb::handle arrays, const char* role, Access access, nb::h
     std::copy_n(PyArray_DIMS(dense), rank, held.dims.begin());
     views_.push_back({name, *dtype, std::span(held.dims).first(rank), PyArray_DATA(dense)});
   }
+}
+
+void ArrayViews::add_on_device(nb::handle key, nb::object tensor, const char* role) {
+  const std::string_view name = name_of(key, role);
+  const std::optional<DType> dtype = dtype_named(attribute_text(tensor, "dtype"));
+  Held& held = held_.emplace_back(nb::borrow(key), std::move(tensor));
+  uintptr_t address = 0;
+  bool is_valid = dtype && nb::try_cast(held.array.attr("address"), address);
+  size_t rank = 0;
+  for (const nb::handle dim : nb::object(held.array.attr("shape"))) {
+    is_valid = is_valid && rank < kMaxRank && nb::try_cast(dim, held.dims[rank++]);
+  }
+  if (!is_valid) {
+    throw InvalidArgument(
+        "{} {:?}: expected an address, a dtype of Ingot's and up to {} dims, got {}", role, name,
+        kMaxRank, nb::repr(held.array).c_str());
+  }
+  views_.push_back({name, *dtype, std::span(held.dims).first(rank), std::bit_cast<void*>(address),
+                    Device::Cuda});
+}
+
+Device ArrayViews::device() const {
+  const bool is_any = std::ranges::count(views_, Device::Cuda, &TensorView::device) != 0;
+  return is_any ? Device::Cuda : Device::Cpu;
+}
+
+nb::tuple read_dlpack(nb::handle capsule) {
+  nb::ndarray<nb::ro, nb::c_contig> tensor;
+  if (!nb::try_cast(capsule, tensor, false)) throw nb::type_error("it is not contiguous");
+  nb::list shape;
+  for (size_t axis = 0; axis < tensor.ndim(); ++axis) shape.append(tensor.shape(axis));
+  return nb::make_tuple(reinterpret_cast<uintptr_t>(tensor.data()), tensor.dtype().code,
+                        tensor.dtype().bits, shape);
 }
 
 NamedTensors ArrayViews::tensors() const {

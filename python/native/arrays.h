@@ -30,15 +30,19 @@ class ArrayViews {
   };
 
   ArrayViews() = default;
-  // `convert(name, value)` makes an array of anything else, or raises an error.
+  // `convert(name, value)` makes an array or a DeviceTensor of anything else, or raises an error.
   ArrayViews(nb::handle arrays, const char* role, Access access, nb::handle convert);
 
   std::span<const TensorView> views() const { return views_; }
   nb::handle array(size_t index) const { return held_[index].array; }
   // Each tensor keeps its array alive.
   NamedTensors tensors() const;
+  // The GPU if any of them is there.
+  Device device() const;
 
  private:
+  void add_on_device(nb::handle key, nb::object tensor, const char* role);
+
   struct Held {
     nb::object name;
     nb::object array;
@@ -47,6 +51,10 @@ class ArrayViews {
   std::vector<Held> held_;
   std::vector<TensorView> views_;
 };
+
+// The address, the dtype's code and bits, and the shape that a DLPack capsule has. Raises an error
+// unless the tensor is contiguous.
+nb::tuple read_dlpack(nb::handle capsule);
 
 // Keeps the object alive, and may be dropped without the GIL.
 std::shared_ptr<const void> share(nb::handle object);

@@ -7,6 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
 #include <ctime>
 #include <mutex>
 
@@ -93,7 +94,7 @@ nb::tuple tensor_tuple(const TensorDesc& desc) {
 nb::tuple report_tuple(const MemoryReport& report) {
   const auto region = [](const Region& item) {
     return nb::make_tuple(to_text(item.name), item.is_movable, item.alignment,
-                          size_tuple(item.size));
+                          size_tuple(item.size), to_text(format_as(item.device)));
   };
   nb::list tensors;
   for (const auto* list :
@@ -101,7 +102,7 @@ nb::tuple report_tuple(const MemoryReport& report) {
     tensors.append(list_of(*list, tensor_tuple));
   }
   return nb::make_tuple(tensors, list_of(report.regions(), region), report.lower_bound.nbytes,
-                        report.without_reuse.nbytes);
+                        report.without_reuse.nbytes, list_of(report.on_cpu, to_text));
 }
 
 nb::tuple metadata_tuple(const Metadata& data) {
@@ -230,9 +231,10 @@ void bind_model(nb::module_& module) {
       .def("bind",
            [](const NativeModel& self, nb::handle weights, bool pack, nb::handle adopt) {
              const Access access = pack ? Access::MayCopy : Access::Read;
-             const NamedTensors tensors = ArrayViews(weights, "weight", access, adopt).tensors();
+             const ArrayViews given(weights, "weight", access, adopt);
+             const NamedTensors tensors = given.tensors();
              const WithoutGil release;
-             self->bind(tensors, pack);
+             self->bind(tensors, pack, given.device());
            })
       .def(
           "run",
@@ -256,14 +258,23 @@ void bind_context(nb::module_& module) {
           nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg())
       .def(
           "set_workspace",
-          [](NativeContext& self, nb::handle owner, uintptr_t address, size_t size) {
+          [](NativeContext& self, nb::handle owner, uintptr_t address, size_t size, bool on_gpu) {
             const std::lock_guard lock(self.context);
             // NOLINTNEXTLINE(performance-no-int-to-ptr): Python tells addresses as integers
             const std::span memory(reinterpret_cast<std::byte*>(address), size);
-            self.context.set_workspace(owner.is_none() ? std::nullopt : std::optional(memory));
+            self.context.set_workspace(owner.is_none() ? std::nullopt : std::optional(memory),
+                                       on_gpu ? Device::Cuda : Device::Cpu);
             self.workspace = nb::borrow(owner);
           },
-          nb::arg().none(), nb::arg(), nb::arg())
+          nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
+      .def(
+          "set_stream",
+          [](NativeContext& self, std::optional<uintptr_t> handle) {
+            const std::lock_guard lock(self.context);
+            self.context.set_stream(handle ? CallerStream(std::bit_cast<void*>(*handle))
+                                           : std::nullopt);
+          },
+          nb::arg().none())
       .def("state",
            [](NativeContext& self, const std::string& name) {
              const std::lock_guard lock(self.context);
@@ -310,6 +321,8 @@ NB_MODULE(_native, module) {
   bind_flows(module);
   module.attr("version") = INGOT_VERSION;
   module.def("onnx_operators", operator_list);
+  module.def("read_dlpack", read_dlpack);
+  module.def("require_gpu", [] { accelerator().require_device(); });
   module.def("instruction_set", cpu::instruction_set);
   module.def(
       "peak_gflops", [](int64_t threads) { return peak_gflops(resolve_threads(threads)); },

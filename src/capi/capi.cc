@@ -33,6 +33,7 @@ namespace ingot::capi {
 namespace {
 
 static_assert(INGOT_UINT2 == static_cast<int>(last_value(DType{})));
+static_assert(INGOT_CUDA == static_cast<int>(Device::Cuda));
 static_assert(INGOT_RUN_ERROR == static_cast<int>(Failure::Run) + 1);
 
 thread_local std::string last_error;
@@ -97,11 +98,11 @@ TensorView checked_view(std::string_view role, const ingot_tensor& tensor) {
   if (tensor.dtype < 0 || tensor.dtype > INGOT_UINT2) {
     throw InvalidArgument("{} {:?}: {} is not a dtype", role, name, tensor.dtype);
   }
-  if (tensor.device != INGOT_CPU) {
-    throw InvalidArgument("{} {:?}: expected device {} (the CPU), got {}", role, name, INGOT_CPU,
-                          tensor.device);
+  if (tensor.device != INGOT_CPU && tensor.device != INGOT_CUDA) {
+    throw InvalidArgument("{} {:?}: {} is not a device", role, name, tensor.device);
   }
-  const TensorView view{name, static_cast<DType>(tensor.dtype), dims, tensor.data};
+  const TensorView view{name, static_cast<DType>(tensor.dtype), dims, tensor.data,
+                        static_cast<Device>(tensor.device)};
   const size_t needed = checked_bytes(role, view).size();
   if (tensor.nbytes < needed) {
     throw InvalidArgument("{} {:?}: expected {} bytes for {}{}, got {}", role, name, needed,
@@ -139,7 +140,7 @@ void give(const TensorView& view, ingot_tensor* tensor) {
       view.dims.data(),
       const_cast<void*>(view.data),
       checked_bytes("output", view).size(),
-      INGOT_CPU};
+      static_cast<ingot_device>(view.device)};
 }
 
 class Report : public ingot_report {
@@ -166,7 +167,8 @@ class Report : public ingot_report {
   }
 
   ingot_region region(const Region& item) {
-    return {INGOT_CPU, static_cast<int32_t>(item.is_movable), item.alignment, size(item.size)};
+    return {static_cast<ingot_device>(item.device), static_cast<int32_t>(item.is_movable),
+            item.alignment, size(item.size)};
   }
 
   ingot_tensor_list list(const std::vector<TensorDesc>& descs) {
@@ -232,14 +234,16 @@ ingot_status ingot_model_bind(ingot_model* model, const ingot_tensor* weights, s
                               int pack) {
   return guarded([&] {
     NamedTensors tensors;
+    Device device = Device::Cpu;
     for (const ingot_tensor& weight : items(weights, count, "the list of weights")) {
       const TensorView view = checked_view("weight", weight);
+      device = std::max(device, view.device);
       const Tensor tensor(view.dtype, {view.dims.begin(), view.dims.end()}, view.data, nullptr);
       if (!tensors.emplace(view.name, tensor).second) {
         throw InvalidArgument("weight {:?} is given twice", view.name);
       }
     }
-    not_null(model, "the model")->model->bind(tensors, pack != 0);
+    not_null(model, "the model")->model->bind(tensors, pack != 0, device);
   });
 }
 
@@ -270,8 +274,13 @@ void ingot_context_free(ingot_context* context) { delete context; }
 ingot_status ingot_context_set_workspace(ingot_context* context, void* data, size_t nbytes) {
   return with_lock(context, [&](Context& locked) {
     const std::span memory = items(static_cast<std::byte*>(data), nbytes, "the workspace");
-    locked.set_workspace(data != nullptr ? std::optional(memory) : std::nullopt);
+    locked.set_workspace(data != nullptr ? std::optional(memory) : std::nullopt,
+                         context->model->module().device);
   });
+}
+
+ingot_status ingot_context_set_stream(ingot_context* context, void* stream) {
+  return with_lock(context, [&](Context& locked) { locked.set_stream(stream); });
 }
 
 ingot_status ingot_context_run(ingot_context* context, const ingot_tensor* inputs,

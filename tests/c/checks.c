@@ -165,7 +165,8 @@ static void check_bindings(void) {
   REFUSED_WITH(data = NULL, "null")
   REFUSED_WITH(data = (char*)body + 2, "aligned to 4")
   REFUSED_WITH(data = good[1 - i].data, "overlaps")
-  REFUSED_WITH(device = 1, "device")
+  REFUSED_WITH(device = 2, "device")
+  REFUSED_WITH(device = INGOT_CUDA, "compiled for the cpu")
   ingot_tensor output;
   REFUSED(ingot_context_output(context, "y", &output), "until a run succeeds");
   OK(ingot_context_run(context, good, 1, good + 1, 1));

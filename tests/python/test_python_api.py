@@ -88,7 +88,7 @@ def test_takes_inputs_in_any_form(model, form):
         ({"x": normal(513, 24)}, r"batch is 513, outside its range 1..512"),
         ({"x": [[1.0], [1.0, 2.0]]}, r'"x" is not an array of float32'),
         ({"x": None}, r'"x": cannot use the memory of this NoneType'),
-        ({"x": Tensor(normal(1, 24), device=2)}, r"expected a tensor on the CPU"),
+        ({"x": Tensor(normal(1, 24), device=7)}, r"expected a tensor on the CPU"),
         ({1: normal(1, 24)}, r"expected a string"),
         ([normal(1, 24)], r"expected a mapping"),
         (None, r"expected a mapping"),
