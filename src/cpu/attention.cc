@@ -14,7 +14,6 @@ namespace {
 
 constexpr int64_t kKeyBlock = 96;
 constexpr int64_t kMostLoneQueries = 3;  // as in decoding: too few to fill the lanes of a vector
-constexpr int64_t kMostLoneHeads = 4;    // that read their keys and values together
 
 // One head of one item, as matrices.
 struct Head {
@@ -56,7 +55,7 @@ class AttentionKernel {
     keys_ = call.in[1].dim(2);
     key_size_ = q.dim(3);
     value_size_ = call.in[2].dim(3);
-    is_lone_ = keys_ != 0 && q.dim(2) <= kMostLoneQueries && value_size_ % kPanelWidth == 0;
+    is_lone_ = keys_ != 0 && q.dim(2) <= kMostLoneQueries;
     blocks_ = is_lone_ ? q.dim(2) : ceil_div(q.dim(2), kQueryBlock);
     const double queries =
         is_lone_ ? 6 : static_cast<double>(round_up(q.dim(2), kPanelWidth)) / blocks_;
@@ -98,8 +97,13 @@ class AttentionKernel {
 
   void attend_lone(const Call& call, const Head& first, int64_t heads, int64_t query,
                    float* scores) const {
-    functions_.score_lone({heads, keys_, key_size_, first.q.row<float>(query), call.in[0].stride(1),
-                           first.k.row<float>(0), first.k.row_stride, op_.scale, scores});
+    const LoneQueries queries{heads,
+                              keys_,
+                              {first.q.row<float>(query), call.in[0].stride(1), key_size_},
+                              {first.k.row<float>(0), first.k.row_stride, key_size_},
+                              {first.v.row<float>(0), first.v.row_stride, value_size_},
+                              scores};
+    functions_.score_lone(queries, op_.scale);
     for (int64_t head = 0; head < heads; ++head) {
       float* row = scores + (head * keys_);
       if (first.mask.data != nullptr) {
@@ -109,16 +113,7 @@ class AttentionKernel {
       rows_.softmax({1, keys_, row, 0, row, 0}, false);
       if (op_.zero_nan_rows && std::isnan(row[0])) std::fill_n(row, keys_, 0.F);
     }
-    multiply_({.rows = heads,
-               .columns = value_size_,
-               .depth = keys_,
-               .a = scores,
-               .a_row_stride = keys_,
-               .b = first.v.row<float>(0),
-               .b_depth_stride = first.v.row_stride,
-               .b_panel_stride = kPanelWidth,
-               .c = first.y.row<float>(query),
-               .c_row_stride = call.out[0].stride(1)});
+    functions_.mix_lone(queries, first.y.row<float>(query), call.out[0].stride(1));
   }
 
   // Whether the mask alone makes all these weights zero, given the scores that the queries have

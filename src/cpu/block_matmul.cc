@@ -44,14 +44,8 @@ class BlockKernel {
 
   void run(const Call& call, Task task) const {
     const Grid::Piece piece = grid_[task.index];
-    multiply(call, piece.rows, piece.columns, task);
-  }
-  void run_rows(const Call& call, Range rows, Task task) const {
-    multiply(call, rows, {0, layout_.columns}, task);
-  }
-
- private:
-  void multiply(const Call& call, Range rows, Range columns, const Task& task) const {
+    const Range rows = piece.rows;
+    const Range columns = piece.columns;
     if (expands_) {
       return for_each_block(rows, kMostBlockRows,
                             [&](Range part) { multiply_expanded(call, part, columns, task); });
@@ -69,6 +63,7 @@ class BlockKernel {
     }
   }
 
+ private:
   const std::byte* panel_at(const Call& call, int64_t column) const {
     return call.in[1].data + (column / kPanelWidth * layout_.panel_size());
   }
@@ -139,8 +134,7 @@ void lower(const BlockMatMul& op, Lowering& l) {
   const Dim rows = size_between(x.shape, 0, x.rank() - 1);
   Launch launch{.name = fmt::format("MatMul int{}", op.layout.bits),
                 .in = {l.reshaped(x, {rows, x.dim(-1)}), l.dense_input(1)},
-                .flops = 2 * rows * op.layout.depth * op.layout.columns,
-                .rowwise = Rowwise{.has_weights = true}};
+                .flops = 2 * rows * op.layout.depth * op.layout.columns};
   const Epilogue fused(op.epilogue, 2, l, launch);
   const BlockKernel kernel(op, fused);
   launch.scratch = kernel.scratch_bytes(rows);

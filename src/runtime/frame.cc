@@ -43,6 +43,9 @@ struct BoundStage final : Work {
     Extent in;
     Extent out;
     Extent values;
+    Extent numbers;  // all that it has
+    std::string_view source;
+    bool is_on_cpu = true;
     Slot runs = 0;
     Call call;
     std::byte* scratch = nullptr;
@@ -65,13 +68,31 @@ struct BoundStage final : Work {
 
   void run(size_t step, int64_t task, int lane) override {
     const BoundStep& bound = steps[step];
-    if (stage.steps[step].device != Device::Cpu) {  // alone, to be timed
+    if (!bound.is_on_cpu) {  // alone, to be timed
       const Queue::Item item{&stage.steps[step], &bound.call};
       queue->run({&item, 1});
       return queue->wait();
     }
+    fetch_after(step);
     std::byte* scratch = bound.scratch + (lane * bound.lane_bytes);
-    with_context(stage.steps[step].source, [&] { bound.kernel->run(bound.call, {task, scratch}); });
+    with_context(bound.source, [&] { bound.kernel->run(bound.call, {task, scratch}); });
+  }
+
+  // A large model's weights push all else out of the caches between two runs. Without this, a small
+  // step would spend most of its time waiting for its own description.
+  void fetch_after(size_t step) const {
+    constexpr size_t kKernelBytes = 512;
+    const auto fetch = [](const void* data, size_t bytes) {
+      for (size_t at = 0; at < bytes + kAlignment; at += kAlignment) {
+        __builtin_prefetch(static_cast<const char*>(data) + at, 0, 2);
+      }
+    };
+    if (step + 2 < tasks.size()) fetch(&steps[step + 2], sizeof(BoundStep));
+    if (step + 1 == tasks.size()) return;
+    const BoundStep& next = steps[step + 1];
+    fetch(next.kernel.get(), kKernelBytes);
+    fetch(next.call.in.data(), next.call.in.size_bytes() + next.call.out.size_bytes());
+    fetch(numbers.data() + next.numbers.first, next.numbers.count * sizeof(int64_t));
   }
 
   const Stage& stage;
@@ -222,6 +243,9 @@ class Frame::State {
     ranks_.clear();
     for (const Step& step : stage.steps) {
       BoundStage::BoundStep& next = bound.steps.emplace_back();
+      next.source = step.source;
+      next.is_on_cpu = step.device == Device::Cpu;
+      next.numbers.first = bound.slots.size();
       next.in = add_operands(bound, step.launch.in);
       if (std::ranges::none_of(step.launch.out, is_result)) {
         next.out = add_operands(bound, step.launch.out);
@@ -229,6 +253,7 @@ class Frame::State {
       if (!step.kernel) break;
       next.kernel = step.kernel->clone();
       next.values = add_numbers(bound, step.launch.values);
+      next.numbers.count = bound.slots.size() - next.numbers.first;
       next.runs = dims_.add(step.runs);
     }
     if (has_control && !control_of(index).bodies.empty()) {

@@ -116,30 +116,71 @@ HWY_INLINE Vector sum_each(const Vector* vectors) {
   }
 }
 
-void score_lone(const LoneQueries& given) {
+// Reads the keys in order, and has the values on their way meanwhile.
+template <int kHeads>
+void score_heads(const LoneQueries& given, float scale) {
   const LoneQueries p = given;
-  for_each_vector(p.keys, [&](int64_t first, int64_t keys) HWY_ATTR {
-    const float* k = p.k + (first * p.k_stride);
-    const float* ahead = k + (kLanes * p.k_stride);
-    for (int64_t query = 0; query < p.count; ++query) {
-      Vector sums[kLanes] = {};
-      for_each_vector(p.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
-        // The queries share the fetching of the next keys, so that memory is never idle.
-        for (int64_t key = query; key < kLanes; key += p.count) {
-          __builtin_prefetch(ahead + (key * p.k_stride) + i, 0, 2);
-        }
-        const Vector q = load(p.q + (query * p.q_stride) + i, lanes);
-        unrolled<kLanes>([&](int key) HWY_ATTR {
-          if (key >= keys) return;
-          sums[key] = hn::MulAdd(load(k + (key * p.k_stride) + i, lanes), q, sums[key]);
+  Vector products[kHeads][kLanes] = {};
+  for (int64_t first = 0; first < p.keys; first += kLanes) {
+    const int64_t keys = HWY_MIN(kLanes, p.keys - first);
+    for (int64_t key = 0; key < keys; ++key) {
+      Vector sums[kHeads] = {};
+      for_each_vector(p.k.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
+        __builtin_prefetch(p.v[first + key] + i, 0, 2);
+        const Vector k = load(p.k[first + key] + i, lanes);
+        unrolled<kHeads>([&](int head) HWY_ATTR {
+          sums[head] = hn::MulAdd(load(p.q[head] + i, lanes), k, sums[head]);
         });
       });
-      store(sum_each<kLanes>(sums) * splat(p.scale), p.scores + (query * p.keys) + first, keys);
+      unrolled<kHeads>([&](int head) HWY_ATTR { products[head][key] = sums[head]; });
     }
-  });
+    for (int head = 0; head < kHeads; ++head) {
+      store(sum_each<kLanes>(products[head]) * splat(scale), p.scores + (head * p.keys) + first,
+            keys);
+    }
+  }
 }
 
-AttentionFunctions pick_attention() { return {weigh, conclude, scale, score_lone}; }
+void score_lone(const LoneQueries& p, float scale) {
+  static constexpr std::array kByHeads{score_heads<1>, score_heads<2>, score_heads<3>,
+                                       score_heads<kMostLoneHeads>};
+  kByHeads[p.heads - 1](p, scale);
+}
+
+template <int kHeads, int kVectors>
+HWY_INLINE void mix_columns(const LoneQueries& p, int64_t first, int64_t lanes, float* to,
+                            int64_t to_stride) {
+  Vector sums[kHeads][kVectors] = {};
+  for (int64_t key = 0; key < p.keys; ++key) {
+    unrolled<kVectors>([&](int v) HWY_ATTR {
+      const Vector value = load(p.v[key] + first + (v * kLanes), lanes);
+      unrolled<kHeads>([&](int head) HWY_ATTR {
+        sums[head][v] = hn::MulAdd(splat(p.scores[(head * p.keys) + key]), value, sums[head][v]);
+      });
+    });
+  }
+  finish_tile(sums, {}, 0, first, to, to_stride, kHeads, lanes);
+}
+
+template <int kHeads>
+void mix_heads(const LoneQueries& p, float* to, int64_t to_stride) {
+  constexpr int kVectors = HWY_REGISTERS >= 32 || kHeads <= 2 ? 4 : 2;
+  int64_t first = 0;
+  for (; first + (kVectors * kLanes) <= p.v.size; first += kVectors * kLanes) {
+    mix_columns<kHeads, kVectors>(p, first, kLanes, to, to_stride);
+  }
+  for (; first < p.v.size; first += kLanes) {
+    mix_columns<kHeads, 1>(p, first, p.v.size - first, to, to_stride);
+  }
+}
+
+void mix_lone(const LoneQueries& p, float* to, int64_t to_stride) {
+  static constexpr std::array kByHeads{mix_heads<1>, mix_heads<2>, mix_heads<3>,
+                                       mix_heads<kMostLoneHeads>};
+  kByHeads[p.heads - 1](p, to, to_stride);
+}
+
+AttentionFunctions pick_attention() { return {weigh, conclude, scale, score_lone, mix_lone}; }
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

@@ -28,17 +28,24 @@ struct KeyBlock {
   int64_t ahead_size = 0;
 };
 
-// One query for each of a few heads that share their keys.
+inline constexpr int64_t kMostLoneHeads = 4;
+
+// One query for each of a few heads that share their keys and values.
 struct LoneQueries {
-  int64_t count = 0;
+  struct Rows {
+    const float* data = nullptr;
+    int64_t stride = 0;
+    int64_t size = 0;
+
+    const float* operator[](int64_t index) const { return data + (index * stride); }
+  };
+
+  int64_t heads = 0;
   int64_t keys = 0;
-  int64_t size = 0;
-  const float* q = nullptr;
-  int64_t q_stride = 0;
-  const float* k = nullptr;
-  int64_t k_stride = 0;
-  float scale = 1;
-  float* scores = nullptr;  // [count, keys]
+  Rows q;
+  Rows k;
+  Rows v;
+  float* scores = nullptr;  // [heads, keys]
 };
 
 struct AttentionFunctions {
@@ -48,7 +55,10 @@ struct AttentionFunctions {
   void (*conclude)(const RunningSoftmax& state, bool zero_nan_rows);
   // Multiplies [rows, queries] by a number.
   void (*scale)(float* matrix, int64_t rows, int64_t queries, float factor);
-  void (*score_lone)(const LoneQueries& queries);
+
+  void (*score_lone)(const LoneQueries& queries, float scale);
+  // Sums the values, with the scores as weights.
+  void (*mix_lone)(const LoneQueries& queries, float* to, int64_t to_stride);
 };
 
 AttentionFunctions attention_functions();

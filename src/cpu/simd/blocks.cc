@@ -115,11 +115,11 @@ HWY_INLINE WordVector add_word(WordVector sum, WordVector codes, const int8_t* d
   return sum + hn::WidenMulPairwiseAdd(Words(), pairs(even, 0) + pairs(odd, 4), hn::Set(shorts, 1));
 }
 
-// `kBlock` is the layout's, or 0 for any.
+// `kBlock` is the layout's, or 0 for any. The weights are one stream, which the hardware fetches
+// ahead better than instructions were measured to.
 template <bool kVnni, int kBits, int kDigits, int kRows, int kBlock>
 HWY_NOINLINE void multiply_panel(const BlockLayout& given, const BlockProduct& p, int64_t row,
                                  int64_t column) {
-  constexpr int64_t kAhead = 768;  // bytes. Further ahead upsets the hardware's own prefetching.
   constexpr int kCodes = 32 / kBits;
   BlockLayout layout = given;
   layout.bits = kBits;
@@ -131,7 +131,6 @@ HWY_NOINLINE void multiply_panel(const BlockLayout& given, const BlockProduct& p
   Vector totals[kRows][kVectors] = {};
   for (const std::byte* end = a + a_row; a != end; a += a_step, b += layout.block_size()) {
     const auto left = [&](int r) { return reinterpret_cast<const RoundedBlock*>(a + (r * a_row)); };
-    __builtin_prefetch(b + layout.scales() + kAhead, 0, 2);
     unrolled<kVectors>([&](int v) HWY_ATTR {
       WordVector sums[kRows][kDigits];
       const auto for_each_sum = [&](const auto& body) HWY_ATTR {
@@ -145,7 +144,6 @@ HWY_NOINLINE void multiply_panel(const BlockLayout& given, const BlockProduct& p
       for (int64_t first = 0; first < layout.block; first += kStep) {
         unrolled<kStep / kCodes>([&](int i) HWY_ATTR {
           const std::byte* words = b + (first * (kWordRow / kCodes)) + (i * kWordRow);
-          if (v == 0) __builtin_prefetch(words + kAhead, 0, 2);
           const WordVector codes = load_codes(words, v);
           [[clang::always_inline]] for_each_sum([&](int r, int place) HWY_ATTR {
             const auto* digits = reinterpret_cast<const int8_t*>(left(r) + 1);
