@@ -116,6 +116,12 @@ def _flows(options: argparse.Namespace) -> bool:
     return measure_flows(list(_select(MEASURES, options.rows)))
 
 
+def _decode(options: argparse.Namespace) -> bool:
+    from bench.decode import FORMATS, measure_decoding  # which loads both engines
+
+    return measure_decoding(list(_select(FORMATS, options.rows)), _distinct_thread_counts(options))
+
+
 def _serve(options: argparse.Namespace) -> bool:
     from bench.serve import measure_serving  # which loads onnxruntime
 
@@ -136,6 +142,7 @@ _COMMANDS = {
     "dropin": _dropin,
     "memory": _memory,
     "flows": _flows,
+    "decode": _decode,
     "serve": _serve,
     "export": _export,
     "operators": _operators,
@@ -157,6 +164,7 @@ def _parser() -> argparse.ArgumentParser:
         "every model variant with ONNX Runtime's; dropin runs packages written for onnxruntime on "
         "both engines; memory measures memory and start-up; export only fills the cache of models; "
         "flows measures pipelines against their targets; "
+        "decode generates text with the weights that --rows names, beside llama.cpp too; "
         "serve loads an HTTP server beside onnxruntime behind FastAPI; "
         "scale measures compiling very large models; "
         "operators times single operators, which --rows then names, beside ONNX Runtime",
