@@ -1,7 +1,4 @@
-"""Exports a language model from transformers to ONNX, with its key-value cache as inputs and outputs.
-
-The names are those that Optimum gives, so its exports work in generate.py too.
-"""
+"""Exports a language model to ONNX, with its key-value cache as inputs and outputs."""
 
 import argparse
 from pathlib import Path

@@ -208,6 +208,25 @@ static void check_weights(void) {
   EXPECT(answers(context, 2, -1));
 }
 
+static void check_growth(void) {
+  ingot_context* context = context_of(compile("history.onnx", "state", "seen=all"));
+  float row[] = {1, 2};
+  const ingot_tensor input = MATRIX("x", row, 1, 2);
+  for (int i = 0; i < 20; ++i) OK(ingot_context_run(context, &input, 1, NULL, 0));
+  const long before = allocations;
+  for (int i = 0; i < 10; ++i) OK(ingot_context_run(context, &input, 1, NULL, 0));
+  EXPECT(allocations == before);
+
+  /* Back to its first five rows, from the state's own memory. */
+  ingot_tensor state;
+  OK(ingot_context_get_state(context, "seen", &state));
+  const ingot_tensor start = MATRIX("seen", state.data, 5, 2);
+  OK(ingot_context_set_state(context, &start));
+  OK(ingot_context_run(context, &input, 1, NULL, 0));
+  OK(ingot_context_output(context, "sum", &state));
+  EXPECT(((const float*)state.data)[1] == 12);
+}
+
 static void check_state(void) {
   ingot_context* context = context_of(compile("total.onnx", "state", "sum=new_sum"));
   float step[] = {1, 2};
@@ -274,6 +293,7 @@ int main(int argc, char** argv) {
                 {"allocations", check_allocations},
                 {"weights", check_weights},
                 {"state", check_state},
+                {"growth", check_growth},
                 {"budget", check_budget},
                 {"threads", check_threads}};
   read_file("x", x, sizeof x);

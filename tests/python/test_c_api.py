@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from small_models import BODY, HEAD, TOTAL, mlp, mlp_answer, normal
+from small_models import BODY, HEAD, HISTORY, TOTAL, mlp, mlp_answer, normal
 
 import ingot
 
 BUILD = Path(ingot.__file__).parents[2]
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
-CHECKS = "files report workspace bindings allocations weights state budget threads"
+CHECKS = "files report workspace bindings allocations weights state growth budget threads"
 
 
 def output_of(*command, **options):
@@ -26,6 +26,7 @@ def output_of(*command, **options):
 def test_capability(tmp_path, check):
     (tmp_path / "mlp.onnx").write_bytes(mlp())
     (tmp_path / "total.onnx").write_bytes(TOTAL)
+    (tmp_path / "history.onnx").write_bytes(HISTORY)
     x = normal(256, 24)
     for name, array in {"x": x, "y": mlp_answer(x), "body": BODY, "head": HEAD}.items():
         array.tofile(tmp_path / name)
