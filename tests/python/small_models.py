@@ -55,7 +55,7 @@ TOTAL = build("""total (float[batch, 2] x, float[batch, 2] sum)
 }""")
 
 # The state is a cache of all rows so far, and the output is their sum.
-HISTORY = build("""history (float[rows, 2] x, float[past, 2] seen)
+HISTORY = build("""history (float[batch, 2] x, float[past, 2] seen)
     => (float[1, 2] sum, float[?, 2] all) {
     all = Concat<axis = 0>(seen, x)
     axes = Constant<value_ints = [0]>()
