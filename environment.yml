@@ -35,6 +35,7 @@ dependencies:
   - pkgconf
   - onnx=1.22
   - onnxruntime=*=*cpu
+  - sympy  # for onnxruntime.quantization
   - pytest
   - ruff=0.16
   - mypy=2

@@ -53,36 +53,38 @@ struct Host {
   const Node* node = nullptr;
   const Program* epilogue = nullptr;
   int64_t first_operand = 0;
+  bool is_integer = false;  // so its epilogue may take and give any dtype
+  Op (*with_epilogue)(const Op&, const Program&) = nullptr;
 };
 
-std::optional<Host> host_of(const Site& s, ValueId joint) {
-  if (!s.is_private(joint) || s.type(joint) != s.type(s.result())) return std::nullopt;
+template <class T>
+std::optional<Host> host_of(const Site& s, ValueId joint, int64_t first_operand) {
+  constexpr bool kIsInteger = std::is_same_v<T, IntegerMatMul> || std::is_same_v<T, IntegerConv>;
   const auto reshape = s.producer<Reshape>(joint);
-  const ValueId value = reshape ? reshape->input(0) : joint;
-  if (const auto conv = s.private_producer<Conv>(value)) {
-    return Host{joint, &conv->node, &conv->op.epilogue, 2};
-  }
-  if (const auto product = s.private_producer<MatMul>(value)) {
-    return Host{joint, &product->node, &product->op.epilogue, 2};
-  }
-  if (const auto product = s.private_producer<BlockMatMul>(value)) {
-    return Host{joint, &product->node, &product->op.epilogue, 2};
-  }
-  if (const auto norm = s.private_producer<Normalize>(value)) {
-    return Host{joint, &norm->node, &norm->op.epilogue, 1};
-  }
-  return std::nullopt;
+  const auto kernel = s.private_producer<T>(reshape ? reshape->input(0) : joint);
+  const bool is_float = s.dtype(joint) == DType::F32 && s.dtype(s.result()) == DType::F32;
+  if (!kernel || (!kIsInteger && !is_float)) return std::nullopt;
+  return Host{joint,
+              &kernel->node,
+              &kernel->op.epilogue,
+              first_operand,
+              kIsInteger,
+              [](const Op& op, const Program& epilogue) {
+                T copy = *op.as<T>();
+                copy.epilogue = epilogue;
+                return Op(std::move(copy));
+              }};
 }
 
-Op with_epilogue(const Op& op, const Program& epilogue) {
-  const auto changed = [&](auto copy) {
-    copy.epilogue = epilogue;
-    return Op(std::move(copy));
-  };
-  if (const auto* conv = op.as<Conv>()) return changed(*conv);
-  if (const auto* product = op.as<MatMul>()) return changed(*product);
-  if (const auto* product = op.as<BlockMatMul>()) return changed(*product);
-  return changed(*op.as<Normalize>());
+std::optional<Host> host_of(const Site& s, ValueId joint) {
+  if (!s.is_private(joint) || s.shape(joint) != s.shape(s.result())) return std::nullopt;
+  for (const std::optional<Host>& host :
+       {host_of<Conv>(s, joint, 2), host_of<MatMul>(s, joint, 2), host_of<BlockMatMul>(s, joint, 2),
+        host_of<Normalize>(s, joint, 1), host_of<IntegerConv>(s, joint, 3),
+        host_of<IntegerMatMul>(s, joint, 2)}) {
+    if (host) return host;
+  }
+  return std::nullopt;
 }
 
 // An operand that broadcasts to `from`, as one that does the same for the data reshaped to `to`.
@@ -107,7 +109,7 @@ Replacement without_repeats(Site& s) {
 
 // map(product(a, b), y) => product(a, b, y) with a longer epilogue
 Replacement fuse_epilogue(Site& s) {
-  if (s.op<Map>() == nullptr || s.dtype(s.result()) != DType::F32) return std::nullopt;
+  if (s.op<Map>() == nullptr) return std::nullopt;
   // The shorter the epilogue so far, the likelier that the next step is still done in registers.
   std::optional<Host> host;
   for (const ValueId input : s.node().inputs) {
@@ -115,6 +117,8 @@ Replacement fuse_epilogue(Site& s) {
     if (next && (!host || next->epilogue->code.size() < host->epilogue->code.size())) host = next;
   }
   if (!host) return std::nullopt;
+  // The other operands are likely dequantised bytes, which are best read as bytes.
+  if (const Replacement wider = host->is_integer ? fuse_maps(s) : std::nullopt) return wider;
 
   const Shape& shape = s.shape(s.result());
   const ValueId own = host->node->outputs[0];
@@ -132,7 +136,7 @@ Replacement fuse_epilogue(Site& s) {
   inputs.resize(host->first_operand);
   inputs.insert(inputs.end(), fused->inputs.begin() + 1, fused->inputs.end());
   s.set_source(host->node->source);
-  return s.reshape(s.add(with_epilogue(host->node->op, fused->program), inputs), shape);
+  return s.reshape(s.add(host->with_epilogue(host->node->op, fused->program), inputs), shape);
 }
 
 // map(map(x), y) => map(x, y), unless that would compute a broadcast value many times

@@ -28,6 +28,10 @@ std::vector<Pass> builtin_passes(const Module& module) {
       {"find-attention", "Finds spelled-out attention", find_attention},
       {"share-heads", "Lets attention read grouped keys and values without copies", share_heads},
   };
+  std::vector<Rewrite> integers{
+      {"make-bytes-unsigned", "Quantises to uint8 in place of int8", make_bytes_unsigned},
+      {"multiply-quantized", "Multiplies dequantised values as integers", multiply_quantized},
+  };
   std::vector<Rewrite> fuse{
       views,
       {"find-rotation", "Makes a rotary embedding one elementwise step", find_rotation},
@@ -36,13 +40,15 @@ std::vector<Pass> builtin_passes(const Module& module) {
   };
   std::vector<Rewrite> encode{
       {"nest-concats", "Makes a Concat inside one that extends it", nest_concats()},
-      {"pack-weights", "Stores weights as the kernels read them fastest", pack_weights()},
+      {"pack-weights", "Stores weights as the kernels read them fastest",
+       pack_weights(module.precision)},
   };
   if (module.device != Device::Cpu) {
-    encode.clear();  // they suit only the CPU's kernels
+    integers = encode = {};  // they suit only the CPU's kernels
     simplify.push_back({"expand-blocks", "Turns quantised weights into floats", expand_blocks});
   }
   return {{"simplify", 3, std::move(simplify)},
+          {"integers", 1, std::move(integers)},
           {"fuse", 3, std::move(fuse)},
           {"encode", 1, std::move(encode)}};
 }

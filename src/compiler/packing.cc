@@ -6,7 +6,6 @@
 #include "compiler/rules.h"
 #include "core/checked.h"
 #include "cpu/backend.h"
-
 #include "cpu/encode.h"
 #include "cpu/simd/rows.h"
 
@@ -15,7 +14,7 @@ namespace {
 
 struct Choice {
   Encoding encoding = Encoding::Panels;
-  bool balanced = false;
+  Scaling scaling = Scaling::None;
 
   auto operator<=>(const Choice&) const = default;
 };
@@ -38,20 +37,26 @@ struct Job {
     }
     const auto depth = static_cast<double>(m == 1 ? channels * taps : channels);
     const auto columns = static_cast<double>(round_up(result.back().value(), kPanelWidth));
-    const double steps = choice.balanced ? (0.68 * depth) + 5 : depth + 2;
-    double row_cost = choice.balanced ? 400 + (depth * (m == 1 && taps > 1 ? 8 : 5)) : 0;
+    const bool is_int16 = choice.scaling == Scaling::Int16;
+    double steps = depth + 2;
+    double row_cost = 0;
+    if (choice.scaling != Scaling::None) {
+      const double blocks = is_int16 ? std::ceil(depth / ScaledLayout::kMostInt16Depth) : 1;
+      steps = (1.02 * cpu::multiply_add_cost(choice.scaling) * depth) + (5 * blocks);
+      row_cost = (400 * blocks) + (depth * (m == 1 && taps > 1 ? 8 : 5));
+    }
     if (m != 1) row_cost += (round_up(channels, kPanelWidth) + columns) * kTransformCost;
 
     const double speed = cpu::multiply_adds_per_cycle();
     const double arithmetic = rows * ((steps * columns) + row_cost) / speed;
     const double reading =
-        plane_count(choice.encoding) * depth * columns * sizeof(float) / kBytesPerCycle;
+        plane_count(choice.encoding) * depth * columns * (is_int16 ? 2 : 4) / kBytesPerCycle;
     return std::max(arithmetic, reading) + (0.1 * std::min(arithmetic, reading));
   }
 };
 
 // The quickest first.
-std::vector<Choice> choices_for(const Site& s, const Tensor& weights) {
+std::vector<Choice> choices_for(const Site& s, const Tensor& weights, Precision precision) {
   const Conv* conv = s.op<Conv>();
   // Whole numbers, as in a count or a stencil, give exact results only if multiplied as they are.
   const auto is_whole = [](float w) { return w == std::trunc(w); };
@@ -61,26 +66,27 @@ std::vector<Choice> choices_for(const Site& s, const Tensor& weights) {
   }
   const Job job{s.shape(s.result()), weights.dims().end()[-2],
                 conv != nullptr ? conv->window.taps() : 1};
-  const bool may_balance =
-      cpu::pairing() != cpu::Pairing::None && s.type(s.operand(0)).dim(-1).is_constant();
   std::vector<Choice> choices;
   for (const Encoding encoding : {Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4}) {
     const bool is_direct = encoding == Encoding::Panels;
     if (!is_direct && (conv == nullptr || !conv->suits_winograd())) break;
     choices.push_back({encoding});
-    if (may_balance && (is_direct || job.channels <= BalancedLayout::kMostDepth)) {
-      choices.push_back({encoding, true});
-    }
+    if (!s.type(s.operand(0)).dim(-1).is_constant()) continue;
+    if (!is_direct && job.channels > ScaledLayout::kMostDepth) continue;
+    if (cpu::pairing() != cpu::Pairing::None) choices.push_back({encoding, Scaling::Balanced});
+    if (precision == Precision::Fast) choices.push_back({encoding, Scaling::Int16});
   }
-  // Balancing takes time to compile, so it must clearly pay.
+  // Scaling takes time to compile, so it must clearly pay.
   std::ranges::stable_sort(choices, {}, [&](Choice choice) {
-    return job.cycles(choice) * (choice.balanced ? 1.05 : 1);
+    return job.cycles(choice) * (choice.scaling != Scaling::None ? 1.05 : 1);
   });
   return choices;
 }
 
 class Packer {
  public:
+  explicit Packer(Precision precision) : precision_(precision) {}
+
   Replacement operator()(Site& s) {
     if (const auto* conv = s.op<Conv>()) return pack(s, *conv);
     if (const auto* product = s.op<MatMul>()) return pack(s, *product);
@@ -104,11 +110,11 @@ class Packer {
       return std::nullopt;
     }
     Values inputs = s.node().inputs;
-    for (const Choice choice : choices_for(s, *weights)) {
+    for (const Choice choice : choices_for(s, *weights, precision_)) {
       const Replacement packed = encoded(s, groups, choice);
       if (!packed) continue;
       op.encoding = choice.encoding;
-      op.balanced = choice.balanced;
+      op.scaling = choice.scaling;
       inputs[1] = *packed;
       break;
     }
@@ -122,17 +128,19 @@ class Packer {
     if (!is_new && !was_dropped) return packed;
     const Tensor& weights = *s.known(s.operand(1));
     const std::optional<Tensor> tensor =
-        choice.balanced ? cpu::encode_balanced(weights, choice.encoding)
-                        : cpu::encode_weights(weights, groups, choice.encoding);
+        choice.scaling != Scaling::None
+            ? cpu::encode_scaled(weights, choice.encoding, choice.scaling)
+            : cpu::encode_weights(weights, groups, choice.encoding);
     if (tensor) packed = s.constant(*tensor);
     return packed;
   }
 
+  Precision precision_;
   std::map<std::tuple<ValueId, int64_t, Choice>, Replacement> done_;
 };
 
 }  // namespace
 
-Rule pack_weights() { return Packer(); }
+Rule pack_weights(Precision precision) { return Packer(precision); }
 
 }  // namespace ingot::rules

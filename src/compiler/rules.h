@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/rewrite.h"
+#include "graph/module.h"
 
 namespace ingot::rules {
 
@@ -34,11 +35,15 @@ Replacement find_rotation(Site& s);
 // quantize.cc
 Replacement expand_blocks(Site& s);
 
+// quantized.cc
+Replacement make_bytes_unsigned(Site& s);
+Replacement multiply_quantized(Site& s);
+
 // fusion.cc
 Replacement fuse_epilogue(Site& s);
 Replacement fuse_maps(Site& s);
 
 // packing.cc. Remembers what it has packed, so that shared weights stay shared within one pass.
-Rule pack_weights();
+Rule pack_weights(Precision precision);
 
 }  // namespace ingot::rules

@@ -96,6 +96,15 @@ bool has_vnni() {
 #endif
 }
 
+double multiply_add_cost(Scaling scaling) {
+  if (scaling == Scaling::None) return 1;
+  const double paired = pairing() != Pairing::None ? 2. / 3 : 1;
+  if (scaling == Scaling::Balanced) return paired;
+  if (has_vnni()) return paired / 2;
+  // A multiplication and an addition, which AVX-512 runs on the same two ports.
+  return !HWY_ARCH_X86 ? 1.5 : present().target == HWY_AVX3 ? 1 : 0.6;
+}
+
 Pairing pairing() { return present().pairing; }
 
 void use_instruction_set(std::string_view name) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/ops/products.h"
 #include "plan/backend.h"
 
 namespace ingot::cpu {
@@ -18,8 +19,8 @@ std::string instruction_set();
 // Applies to what is lowered from now on. Throws InvalidArgument if it is not in the list.
 void use_instruction_set(std::string_view name);
 
-// Whether products of balanced weights trade multiplications for additions (see cpu/balance.h), and
-// if so how their tile gets the left operand. The two ways give the same bits.
+// Whether products of scaled weights trade multiplications for additions (see cpu/scaling.h), and
+// if so how the tile of floats gets the left operand. The two ways give the same bits.
 enum class Pairing : uint8_t { None, FromMemory, FromRegisters };
 Pairing pairing();
 
@@ -28,5 +29,7 @@ bool has_vnni();
 
 // The float32 multiply-adds in a cycle of the cores that usually have the instruction set.
 int multiply_adds_per_cycle();
+// The time of a multiply-add of scaled operands, over that of an ordinary one.
+double multiply_add_cost(Scaling scaling);
 
 }  // namespace ingot::cpu

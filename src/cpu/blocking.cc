@@ -10,15 +10,30 @@ namespace ingot::cpu {
 namespace {
 
 // A block of weights and the next one stay in the second-level cache while rows stream past.
-constexpr int64_t kDepthBlock = BalancedLayout::kMostDepth;
+constexpr int64_t kDepthBlock = ScaledLayout::kMostDepth;
 constexpr int64_t kPlainDepthBlock = 256;
 
-// Of balanced rows: an odd number of cache lines, so that they spread over the cache's sets.
-int64_t row_pitch(int64_t depth) { return (ceil_div(depth, kPanelWidth) | 1) * kPanelWidth; }
+constexpr int64_t kMostColumns = kColumnBlock + (2 * kPanelWidth);  // with a sliver at the end
+
+// Rows are scaled for a pass: as many blocks as make kDepthBlock words.
+struct Pass {
+  explicit Pass(const ScaledLayout& layout)
+      : blocks(std::min(layout.blocks, kDepthBlock / layout.block_words)),
+        block_pitch(round_up(layout.block_words, kPanelWidth)),
+        // A block is gathered where it will lie, as floats. An odd number of cache lines spreads
+        // the rows over the cache's sets.
+        row_pitch((ceil_div(((blocks - 1) * block_pitch) + layout.block_depth, kPanelWidth) | 1) *
+                  kPanelWidth) {}
+
+  int64_t blocks;
+  int64_t block_pitch;
+  int64_t row_pitch;
+};
 
 // As many rows as stay in the second-level cache beside the weights.
-int64_t cached_rows(int64_t depth) {
+int64_t cached_rows(Storage storage, int64_t depth) {
   constexpr int64_t kElements = 150 << 10;
+  if (storage == Storage::Int16) depth /= 2;
   return std::min(kElements / std::clamp<int64_t>(depth, 1, kDepthBlock) / 8 * 8, kMostBlockRows);
 }
 
@@ -81,10 +96,28 @@ Grid::Piece Grid::operator[](int64_t task) const {
   return {task, rows, {units.begin * unit_, std::min(units.end * unit_, columns_)}};
 }
 
-Arithmetic arithmetic_of(Storage storage) {
-  if (storage == Storage::Balanced && pairing() != Pairing::None) return {"f32 in pairs", 1.5};
-  return {};
+void describe_product(Launch& launch, Storage storage) {
+  const bool pairs = pairing() != Pairing::None;
+  const double speed = 1 / multiply_add_cost(scaling_of(storage));
+  if (storage == Storage::Balanced) {
+    launch.name += " balanced";
+    if (pairs) launch.arithmetic = {"f32 in pairs", speed};
+  } else if (storage == Storage::Int16) {
+    launch.name += " int16";
+    launch.arithmetic = {pairs ? "int16 in pairs" : "int16", speed};
+  } else if (storage == Storage::Bytes) {
+    launch.name += " int8";
+    launch.flops = launch.flops * kBytesPerWord;
+    launch.arithmetic = {"int8", has_vnni() ? 4 : 1 / multiply_add_cost(Scaling::Int16)};
+  }
 }
+
+Multiplier::Multiplier(Storage storage, Epilogue epilogue)
+    : storage_(storage),
+      epilogue_(std::move(epilogue)),
+      scaling_(scaling_functions(scaling_of(storage))),
+      multiply_(storage == Storage::Bytes ? integer_product_function(Word::Bytes)
+                                          : scaling_.multiply) {}
 
 Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& columns,
                               const Dim& depth) {
@@ -93,24 +126,24 @@ Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& colum
                ? 0
                : ceil_div(depth * columns, kPanelWidth) * kPanelWidth * sizeof(float);
   }
-  if (storage == Storage::Plain) {
-    return kPlainDepthBlock * (kColumnBlock + (2 * kPanelWidth)) * sizeof(float);
-  }
-  const int64_t pitch = row_pitch(BalancedLayout(depth.value(), 1).block_depth);
-  return (min(rows, cached_rows(depth.value())) * pitch * sizeof(float)) +
-         (kMostBlockRows * sizeof(RowScale));
+  if (storage == Storage::Plain) return kPlainDepthBlock * kMostColumns * sizeof(float);
+  if (storage == Storage::Bytes) return min(rows, kMostBlockRows) * kMostColumns * sizeof(float);
+  const Pass pass(ScaledLayout(scaling_of(storage), depth.value(), 1));
+  return ceil_div(min(rows, cached_rows(storage, depth.value())), 8) * 8 *
+         ((pass.row_pitch * sizeof(float)) + (pass.blocks * sizeof(RowScale)));
 }
 
 void Multiplier::prepare(int64_t batches, int64_t rows, int64_t columns, int64_t depth,
                          int64_t groups, int threads, int64_t most_rows) {
-  constexpr int64_t kResidentWeights = 48 << 10;  // floats that stay in the second-level cache
-  constexpr int64_t kLeastBalancedColumns = 384;  // as each task balances its rows anew
-  block_rows_ =
-      std::min(columns * depth * groups <= kResidentWeights ? 48 : cached_rows(depth), most_rows);
+  constexpr int64_t kResidentWeights = 48 << 10;  // words that stay in the second-level cache
+  constexpr int64_t kLeastScaledColumns = 384;    // as each task scales its rows anew
+  const int64_t words = storage_ == Storage::Int16 ? depth / 2 : depth;
+  block_rows_ = std::min(
+      columns * words * groups <= kResidentWeights ? 48 : cached_rows(storage_, depth), most_rows);
   is_narrow_ = storage_ == Storage::Panels && columns <= kMostNarrowColumns;
-  const double cost = (depth + (epilogue_.cycles() * kMacsPerCycle)) * groups;
+  const double cost = (words + (epilogue_.cycles() * kMacsPerCycle)) * groups;
   grid_ = Grid(batches, rows, columns, cost, threads, block_rows_,
-               storage_ == Storage::Balanced ? kLeastBalancedColumns : kColumnBlock);
+               scaling_of(storage_) != Scaling::None ? kLeastScaledColumns : kColumnBlock);
 }
 
 void Multiplier::run_narrow(Product left, const float* panel, Range rows, Range columns,
@@ -129,83 +162,95 @@ void Multiplier::run_narrow(Product left, const float* panel, Range rows, Range 
   epilogue_.complete(call, rows, columns, task);
 }
 
-void Multiplier::run_balanced(const Product& left, const float* weights, Range rows, Range columns,
-                              const Call& call, const Task& task) const {
+void Multiplier::run_scaled(const Product& left, const float* weights, Range rows, Range columns,
+                            const Call& call, const Task& task) const {
   constexpr int64_t kColumns = 192;
   const TensorRef& result = call.out[0];
   const int64_t depth = left.segments * left.depth;
-  const BalancedLayout layout(depth, result.dim(1));
-  const int64_t pitch = row_pitch(layout.block_depth);
-  auto* scales = epilogue_.own_scratch<RowScale>(task);
-  auto* balanced = reinterpret_cast<float*>(scales + kMostBlockRows);
+  const ScaledLayout layout(scaling_of(storage_), depth, result.dim(1));
+  const Pass pass(layout);
+  auto* scaled = epilogue_.own_scratch<float>(task);
+  auto* scales = reinterpret_cast<RowScale*>(scaled + (rows.size() * pass.row_pitch));
   const auto weights_at = [&](int64_t block, int64_t column) {
-    return weights + (column / kPanelWidth * layout.panel_stride()) +
+    return weights + (column % result.dim(1) / kPanelWidth * layout.panel_stride()) +
            (block * layout.block_stride());
   };
   Product p{.rows = rows.size(),
-            .depth = layout.block_depth,
-            .a = balanced,
-            .a_row_stride = pitch,
+            .depth = layout.block_words,
+            .a_row_stride = pass.row_pitch,
             .b_panel_stride = layout.panel_stride(),
-            .scales = scales,
             .c_row_stride = result.stride(0),
             .c_is_cached = task.output_is_cached};
-  for (int64_t block = 0; block < layout.blocks; ++block) {
+  const auto scale_block = [&](int64_t block, int64_t place) {
     const int64_t first = block * layout.block_depth;
     const int64_t count = std::clamp<int64_t>(depth - first, 0, layout.block_depth);
-    Block from = block_at(balanced, pitch);
+    float* to = scaled + (place * pass.block_pitch);
+    Block from = block_at(to, pass.row_pitch);
     if (left.a_table == nullptr) from = block_at(left.a + first, left.a_row_stride);
     for (int64_t k = 0, size = 0; left.a_table != nullptr && k < count; k += size) {
       const int64_t skip = (first + k) % left.depth;
       size = std::min(left.depth - skip, count - k);
-      balance_.gather(left.a_table + ((first + k) / left.depth * p.rows), skip, p.rows, size,
-                      balanced + k, pitch);
+      gather_(left.a_table + ((first + k) / left.depth * p.rows), skip, p.rows, size, to + k,
+              pass.row_pitch);
     }
-    balance_.rows({from.row<float>(0), from.row_stride, p.rows, count, p.depth,
-                   weights + layout.factors(block), balanced, pitch, scales});
+    scaling_.rows({from.row<float>(0), from.row_stride, p.rows, count, p.depth,
+                   weights + layout.factors(block), to, pass.row_pitch, scales + (place * p.rows)});
+  };
 
-    const bool ends = block + 1 == layout.blocks;
-    p.accumulates = block != 0;
-
+  for_each_block({0, layout.blocks}, pass.blocks, [&](Range blocks) {
+    for (int64_t i = 0; i < blocks.size(); ++i) scale_block(blocks.begin + i, i);
+    const bool ends = blocks.end == layout.blocks;
     for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
       const bool is_last = columns.end - column <= kColumns + kPanelWidth;
       p.columns = is_last ? columns.end - column : kColumns;
-      p.b = weights_at(block, column);
-      p.next_b = is_last && !ends
-                     ? weights_at(block + 1, columns.begin)
-                     : weights_at(is_last ? 0 : block, (column + p.columns) % result.dim(1));
       p.c = result.as<float>() + (rows.begin * p.c_row_stride) + column;
-      if (ends) p.finish = epilogue_.finish(call).from(rows.begin, column);
-      multiply_(p);
+      const float* after = is_last && !ends
+                               ? weights_at(blocks.end, columns.begin)
+                               : weights_at(is_last ? 0 : blocks.begin, column + p.columns);
+      for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+        p.a = scaled + ((block - blocks.begin) * pass.block_pitch);
+        p.scales = scales + ((block - blocks.begin) * p.rows);
+        p.b = weights_at(block, column);
+        p.next_b = block + 1 < blocks.end ? p.b + layout.block_stride() : after;
+        p.accumulates = block != 0;
+        p.finish =
+            block + 1 == layout.blocks ? epilogue_.finish(call).from(rows.begin, column) : Finish();
+        multiply_(p);
+      }
       if (ends) epilogue_.complete(call, rows, {column, column + p.columns}, task);
     }
-  }
+  });
 }
 
 void Multiplier::run(Product left, const Weights& weights, Range rows, Range columns, int64_t shift,
                      const Call& call, const Task& task) const {
-  if (storage_ == Storage::Balanced) {
-    return run_balanced(left, weights.data, rows, columns, call, task);
+  if (scaling_of(storage_) != Scaling::None) {
+    return run_scaled(left, weights.data, rows, columns, call, task);
   }
   if (is_narrow_ && left.depth >= kPanelWidth) {
     return run_narrow(left, weights.data, rows, {shift, shift + columns.end}, call, task);
   }
-  const bool is_packed = storage_ == Storage::Panels;
+  const bool is_packed = is_in_panels(storage_);
   const TensorRef& result = call.out[0];
   const Finish finish = epilogue_.finish(call);
   const int64_t segments = left.segments;
   const int64_t depth = left.depth;
-  const int64_t most_depth = is_packed ? kDepthBlock : kPlainDepthBlock;
+  // Sums of bytes stay in registers to the end. The epilogue may then give a narrower dtype.
+  const int64_t most_depth = storage_ == Storage::Bytes ? segments * depth
+                             : is_packed                ? kDepthBlock
+                                                        : kPlainDepthBlock;
+  const bool is_staged = storage_ == Storage::Bytes && epilogue_.has_rest();
   Product p = left;
   p.rows = rows.size();
-  p.c_row_stride = result.stride(0);
-  p.c_is_cached = task.output_is_cached;
+  p.c_is_cached = is_staged || task.output_is_cached;
 
   for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
     // A sliver at the end joins the block before it.
-    const bool is_last = columns.end - column <= kColumnBlock + (2 * kPanelWidth);
+    const bool is_last = columns.end - column <= kMostColumns;
     p.columns = is_last ? columns.end - column : kColumnBlock;
-    p.c = result.as<float>() + (rows.begin * p.c_row_stride) + shift + column;
+    p.c_row_stride = is_staged ? p.columns : result.stride(0);
+    p.c = is_staged ? epilogue_.own_scratch<float>(task)
+                    : result.as<float>() + (rows.begin * p.c_row_stride) + shift + column;
     p.accumulates = false;
 
     const auto multiply_block = [&](Range run, Range part) {
@@ -246,7 +291,8 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
     for_each_block({0, segments}, most_segments, [&](Range run) {
       for_each_block({0, depth}, most_depth, [&](Range part) { multiply_block(run, part); });
     });
-    epilogue_.complete(call, rows, {shift + column, shift + column + p.columns}, task);
+    epilogue_.complete(call, rows, {shift + column, shift + column + p.columns}, task,
+                       block_at(p.c, p.c_row_stride));
   }
 }
 

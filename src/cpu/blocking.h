@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "cpu/balance.h"
 #include "cpu/epilogue.h"
+#include "cpu/scaling.h"
 #include "cpu/simd/rows.h"
 
 namespace ingot::cpu {
@@ -55,17 +55,28 @@ void for_each_block(Range range, int64_t most, const Body& body) {
   }
 }
 
-enum class Storage : uint8_t { Plain, Panels, Balanced };
+// Of the weights. Bytes are panels whose words hold four each, as do those of the left operand.
+enum class Storage : uint8_t { Plain, Panels, Balanced, Int16, Bytes };
 
 template <class T>
 Storage storage_of(const T& op) {
-  if (op.balanced) return Storage::Balanced;
-  return op.encoding == Encoding::Plain ? Storage::Plain : Storage::Panels;
+  if (op.scaling == Scaling::None) {
+    return op.encoding == Encoding::Plain ? Storage::Plain : Storage::Panels;
+  }
+  return op.scaling == Scaling::Int16 ? Storage::Int16 : Storage::Balanced;
+}
+constexpr Scaling scaling_of(Storage storage) {
+  if (storage == Storage::Balanced) return Scaling::Balanced;
+  return storage == Storage::Int16 ? Scaling::Int16 : Scaling::None;
+}
+constexpr bool is_in_panels(Storage storage) {
+  return storage == Storage::Panels || storage == Storage::Bytes;
 }
 
-Arithmetic arithmetic_of(Storage storage);
+// Names the launch and states its arithmetic. Its flops so far count one product a word.
+void describe_product(Launch& launch, Storage storage);
 
-// The right operand of a product. Balanced weights need no strides.
+// The right operand of a product. Scaled weights need no strides.
 struct Weights {
   const float* data = nullptr;
   int64_t depth_stride = kPanelWidth;
@@ -75,8 +86,7 @@ struct Weights {
 // Runs products whose left operand the caller describes, with their epilogue.
 class Multiplier {
  public:
-  Multiplier(Storage storage, Epilogue epilogue)
-      : storage_(storage), epilogue_(std::move(epilogue)) {}
+  Multiplier(Storage storage, Epilogue epilogue);
 
   const Epilogue& epilogue() const { return epilogue_; }
   Storage storage() const { return storage_; }
@@ -98,15 +108,16 @@ class Multiplier {
  private:
   void run_narrow(Product left, const float* panel, Range rows, Range columns, const Call& call,
                   const Task& task) const;
-  void run_balanced(const Product& left, const float* weights, Range rows, Range columns,
-                    const Call& call, const Task& task) const;
+  void run_scaled(const Product& left, const float* weights, Range rows, Range columns,
+                  const Call& call, const Task& task) const;
 
   Storage storage_;
   Epilogue epilogue_;
-  ProductFunction multiply_ = product_function();
+  ScalingFunctions scaling_;
+  ProductFunction multiply_;
   BlockFunction copy_ = copy_function(sizeof(float));
   ProductFunction multiply_narrow_ = row_functions().narrow_product;
-  BalanceFunctions balance_ = balance_functions();
+  GatherFunction gather_ = gather_function();
   Grid grid_;
   int64_t block_rows_ = 0;
   bool is_narrow_ = false;  // a vector along the columns would be mostly empty

@@ -1,6 +1,7 @@
 // Convolution as a matrix product whose rows are read in place through a table of pointers.
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "core/checked.h"
 #include "cpu/blocking.h"
@@ -20,17 +21,17 @@ struct Segments {
   int64_t most_rows = 0;
 };
 
-// Inputs: x and the weights. Values: the pads before, then the output's spatial sizes.
+// Inputs: x, the weights and for bytes the padding. Values: the pads before, then the output's
+// spatial sizes.
 class ConvKernel {
  public:
-  ConvKernel(const Conv& op, Segments segments, Epilogue epilogue)
+  ConvKernel(const Conv& op, Storage storage, Segments segments, Epilogue epilogue)
       : kernel_(op.window.kernel),
         strides_(op.window.strides),
         dilations_(op.window.dilations),
         groups_(op.groups),
-
         segments_(segments),
-        multiplier_(storage_of(op), std::move(epilogue)) {}
+        multiplier_(storage, std::move(epilogue)) {}
 
   int64_t prepare(const Call& call) {
     channels_ = call.in[0].dim(-1) / groups_;
@@ -58,13 +59,14 @@ class ConvKernel {
     auto* table = reinterpret_cast<const float**>(own + table_offset_);
     auto* zeros = reinterpret_cast<float*>(table + (segments_.count * segments_.most_rows));
     const int64_t zero_count = segments_.taps * channels_ * groups_;
-    std::fill_n(zeros, zero_count, 0.F);
+    const bool is_bytes = multiplier_.storage() == Storage::Bytes;
+    std::memset(zeros, is_bytes ? *call.in[2].as<uint8_t>() : 0, zero_count * sizeof(float));
 
     for_each_block(piece.rows, multiplier_.block_rows(), [&](Range rows) {
       fill_table(call, rows, table, zeros, zeros + zero_count);
       for (int64_t g = 0; g < groups_; ++g) {
         Weights weights{w.as<float>()};
-        if (multiplier_.storage() == Storage::Panels) {
+        if (is_in_panels(multiplier_.storage())) {
           weights = {weights.data + (g * w.stride(0)), kPanelWidth, w.stride(1)};
         } else if (multiplier_.storage() == Storage::Plain) {
           weights = {weights.data + (g * filters_ * w.stride(1)), w.stride(0), w.stride(1)};
@@ -118,7 +120,7 @@ class ConvKernel {
             const int64_t from = std::max<int64_t>(left, 0);
             const int64_t to = std::min(left + segments_.taps, width);
             if (!is_inside || from >= to) return zeros;
-            std::fill_n(spare, segments_.taps * channels_, 0.F);
+            std::copy_n(zeros, segments_.taps * channels_, spare);
             std::copy_n(line + (from * pixel), (to - from) * channels_,
                         spare + ((from - left) * channels_));
             return static_cast<const float*>(
@@ -181,6 +183,34 @@ Segments segments_of(const Conv& op, const Operand& x) {
   return segments;
 }
 
+void lower_direct(const Conv& op, Storage storage, const Operand& x, const Operand& w,
+                  Lowering& l) {
+  const int64_t first_operand = storage == Storage::Bytes ? 3 : 2;
+  if (const std::optional<Operand> rows = x.as_rows(); rows && is_pointwise(op, x)) {
+    lower_product("Conv 1x1", *rows, w, storage, op.epilogue, l, first_operand);
+    return;
+  }
+
+  const Dim depth = floor_div(x.dim(-1), op.groups) * op.window.taps();
+  const Segments segments = segments_of(op, x);
+  const Dim copies = segments.taps == 1 ? Dim(0) : depth * segments.most_rows;
+  Launch launch{
+      .name = "Conv",
+      .in = {x, w},
+      .values = op.window.pads_before,
+      .scratch = Multiplier::scratch_bytes(storage, segments.most_rows,
+                                           floor_div(l.output_type(0).dim(-1), op.groups), depth) +
+                 (segments.count * segments.most_rows * 8) +
+                 (((x.dim(-1) * segments.taps) + copies) * 4),
+      .flops = 2 * element_count(l.output_type(0).shape) * depth,
+      .rowwise = rows_under(op.window, x, true)};
+  launch.values.insert(launch.values.end(), op.window.output.begin(), op.window.output.end());
+  if (storage == Storage::Bytes) launch.in.push_back(l.input(2));
+  describe_product(launch, storage);
+  const Epilogue epilogue(op.epilogue, first_operand, l, launch, sums_of(storage));
+  epilogue.emit(ConvKernel(op, storage, segments, epilogue), std::move(launch), l);
+}
+
 }  // namespace
 
 template <>
@@ -201,26 +231,13 @@ void lower(const Conv& op, Lowering& l) {
   const Operand x = l.dense_rows(l.input(0));
   const Dim depth = floor_div(x.dim(-1), op.groups) * op.window.taps();
   const Operand w = is_packed ? l.dense_input(1) : l.reshaped(l.input(1), {depth, filters});
-  if (const std::optional<Operand> rows = x.as_rows(); rows && is_pointwise(op, x)) {
-    lower_product("Conv 1x1", *rows, w, storage_of(op), op.epilogue, l);
-    return;
-  }
+  lower_direct(op, storage_of(op), x, w, l);
+}
 
-  const Segments segments = segments_of(op, x);
-  const Dim copies = segments.taps == 1 ? Dim(0) : depth * segments.most_rows;
-  Launch launch{.name = op.balanced ? "Conv balanced" : "Conv",
-                .in = {x, w},
-                .values = op.window.pads_before,
-                .scratch = Multiplier::scratch_bytes(storage_of(op), segments.most_rows,
-                                                     floor_div(filters, op.groups), depth) +
-                           (segments.count * segments.most_rows * 8) +
-                           (((x.dim(-1) * segments.taps) + copies) * 4),
-                .flops = 2 * element_count(l.output_type(0).shape) * depth,
-                .arithmetic = arithmetic_of(storage_of(op)),
-                .rowwise = rows_under(op.window, x, true)};
-  launch.values.insert(launch.values.end(), op.window.output.begin(), op.window.output.end());
-  const Epilogue epilogue(op.epilogue, 2, l, launch);
-  epilogue.emit(ConvKernel(op, segments, epilogue), std::move(launch), l);
+template <>
+void lower(const IntegerConv& op, Lowering& l) {
+  lower_direct({.window = op.window, .groups = op.groups, .epilogue = op.epilogue}, Storage::Bytes,
+               as_words(l, l.input(0)), as_words(l, l.input(1)), l);
 }
 
 }  // namespace ingot::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/checked.h"
-#include "cpu/balance.h"
+#include "cpu/scaling.h"
 #include "cpu/simd/winograd.h"
 
 namespace ingot::cpu {
@@ -48,26 +48,34 @@ Tensor encode_weights(const Tensor& weights, int64_t groups, Encoding encoding) 
   return encoded;
 }
 
-std::optional<Tensor> encode_balanced(const Tensor& weights, Encoding encoding) {
+std::optional<Tensor> encode_scaled(const Tensor& weights, Encoding encoding, Scaling scaling) {
   const int64_t columns = weights.dims().back();
   const int64_t depth = depth_of(weights, encoding);
   const bool is_winograd = encoding != Encoding::Panels;
-  const BalancedLayout layout(depth, columns, plane_count(encoding));
+  const ScaledLayout layout(scaling, depth, columns, plane_count(encoding));
   Tensor encoded(DType::F32, {layout.size()});
   float* to = encoded.mutable_values<float>().data();
-  if (is_winograd) write_winograd(weights, encoding, to, layout.block_stride());
+
+  // Floats are scaled where they will stay. Those for integers wait apart, a block at a time but
+  // for Winograd's planes, which are made all at once.
+  const bool is_apart = scaling == Scaling::Int16;
+  const int64_t block_size = is_apart ? layout.block_depth * kPanelWidth : layout.block_stride();
+  const bool has_all_blocks = is_winograd || !is_apart;
+  const int64_t panel_stride = block_size * (has_all_blocks ? layout.blocks : 1);
+  Tensor apart(DType::F32, {is_apart ? layout.panels * panel_stride : 0});
+  float* floats = is_apart ? apart.mutable_values<float>().data() : to;
+  if (is_winograd) write_winograd(weights, encoding, floats, block_size);
   for (int64_t block = 0; block < layout.blocks; ++block) {
     const int64_t first = is_winograd ? 0 : block * layout.block_depth;
     const int64_t count = std::clamp<int64_t>(depth - first, 0, layout.block_depth);
-    float* top = to + (block * layout.block_stride());
+    float* top = floats + (has_all_blocks ? block * block_size : 0);
     if (!is_winograd) {
       copy_to_panels(block_at(weights.values<float>().data() + (first * columns), columns), count,
-                     columns, top, layout.panel_stride());
+                     columns, top, panel_stride);
     }
-    for (int64_t panel = 0; panel < layout.panels; ++panel, top += layout.panel_stride()) {
-      std::fill(top + (count * kPanelWidth), top + (layout.block_depth * kPanelWidth), 0.F);
+    if (!scaling_functions(scaling).weights(top, panel_stride, count, to, layout, block)) {
+      return std::nullopt;
     }
-    if (!balance_functions().weights(to, layout, block)) return std::nullopt;
   }
   return encoded;
 }

@@ -9,7 +9,7 @@
 namespace ingot::cpu {
 
 Tensor encode_weights(const Tensor& weights, int64_t groups, Encoding encoding);
-// None if these weights cannot be balanced without a risk to accuracy.
-std::optional<Tensor> encode_balanced(const Tensor& weights, Encoding encoding);
+// None if these weights cannot be scaled without a risk to accuracy.
+std::optional<Tensor> encode_scaled(const Tensor& weights, Encoding encoding, Scaling scaling);
 
 }  // namespace ingot::cpu

@@ -18,7 +18,7 @@ class Peeler {
   std::optional<Ints> peek(Fn fn) const {
     if (next_ == std::ssize(program_.code) || program_.code[next_].fn != fn) return std::nullopt;
     Ints args = program_.code[next_].args;
-    if (fn != Fn::Clip && args[1] == value()) std::swap(args[0], args[1]);
+    if (args.size() == 2 && args[1] == value()) std::swap(args[0], args[1]);
     if (args[0] != value()) return std::nullopt;
     args.erase(args.begin());
     const auto is_operand = [&](int64_t arg) { return arg > 0 && arg < program_.inputs; };
@@ -31,6 +31,7 @@ class Peeler {
     }
     return args;
   }
+  bool peek_cast(DType to) const { return peek(Fn::Cast) && program_.code[next_].dtype == to; }
   void take() { ++next_; }
 
   // What is left, with the running value as its first input. `kept` gets its other inputs.
@@ -68,7 +69,7 @@ class Peeler {
 }  // namespace
 
 Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Launch& launch,
-                   bool takes_gain) {
+                   Sums sums) {
   const Operand result = l.output_rows(0);
   const Operand matrix = *result.as_rows();
   launch.out = {matrix};
@@ -79,20 +80,36 @@ Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Lau
     return l.input(node_input(arg)).expanded(result.shape).reshaped(matrix.shape);
   };
   Peeler peeler(program);
-  const auto peel = [&](Fn fn, bool per_column) -> std::optional<size_t> {
+  enum class Form : uint8_t { Matrix, Row, RowOrScalar };
+  const auto peel = [&](Fn fn, Form form) -> std::optional<size_t> {
     const std::optional<Ints> args = peeler.peek(fn);
     const std::optional<Operand> operand = args ? as_matrix(args->front()) : std::nullopt;
-    if (!operand || !operand->has_dense_rows()) return std::nullopt;
-    if (per_column && operand->dim(0) != 1 && operand->strides[0] != 0) return std::nullopt;
+    if (!operand) return std::nullopt;
+    if (!operand->has_dense_rows() && (form != Form::RowOrScalar || operand->strides[1] != 0)) {
+      return std::nullopt;
+    }
+    if (form != Form::Matrix && operand->dim(0) != 1 && operand->strides[0] != 0)
+      return std::nullopt;
     peeler.take();
     launch.in.push_back(*operand);
     return launch.in.size() - 1;
   };
-  if (takes_gain) gain_ = peel(Fn::Mul, true);
-  bias_ = peel(Fn::Add, true);
-  addend_ = peel(Fn::Add, false);
+  if (sums == Sums::Integers) {
+    offset_ = peel(Fn::Add, Form::Row);
+    constants_.converts = peeler.peek_cast(DType::F32);
+    if (constants_.converts) peeler.take();
+  }
+  const DType finished = sums != Sums::Integers || constants_.converts ? DType::F32 : DType::I32;
+  if (finished == DType::F32) {
+    if (sums != Sums::Floats) {
+      gain_ = peel(Fn::Mul, sums == Sums::Integers ? Form::RowOrScalar : Form::Row);
+    }
+    bias_ = peel(Fn::Add, Form::Row);
+    addend_ = peel(Fn::Add, Form::Matrix);
+  }
 
   for (const Fn fn : {Fn::Max, Fn::Clip}) {
+    if (finished != DType::F32) break;
     std::array bounds{NAN, 0.F};
     const Ints args = peeler.peek(fn).value_or(Ints());
     for (size_t i = 0; i < args.size(); ++i) {
@@ -100,7 +117,10 @@ Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Lau
       bounds[i] = bound != nullptr && bound->size() == 1 ? bound->values<float>()[0] : NAN;
     }
     if (std::isnan(bounds[0]) || std::isnan(bounds[1])) continue;
-    clamp_ = {.has_low = true, .has_high = fn == Fn::Clip, .low = bounds[0], .high = bounds[1]};
+    constants_.has_low = true;
+    constants_.has_high = fn == Fn::Clip;
+    constants_.low = bounds[0];
+    constants_.high = bounds[1];
     peeler.take();
     break;
   }
@@ -110,27 +130,32 @@ Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Lau
   if (rest.code.empty()) return;
   if (!std::ranges::all_of(kept, [&](int64_t arg) { return as_matrix(arg).has_value(); })) {
     leftover_ = std::move(rest);
+    leftover_sums_ = finished == result.dtype ? result : l.temporary({finished, result.shape});
+    launch.out = {*leftover_sums_.as_rows()};
     for (const int64_t arg : kept) leftover_inputs_.push_back(node_input(arg));
     return;
   }
   first_rest_ = launch.in.size();
   rest_inputs_ = rest.inputs;
-  std::vector dtypes{DType::F32};
+  std::vector dtypes{finished};
   for (const int64_t arg : kept) dtypes.push_back(launch.in.emplace_back(*as_matrix(arg)).dtype);
   interpreter_ = Interpreter(rest, dtypes);
 }
 
 void Epilogue::emit_leftover(Lowering& l) const {
   if (leftover_.code.empty()) return;
-  const Operand result = l.output_rows(0);
-  std::vector inputs{result};
+  std::vector inputs{leftover_sums_};
   for (const int64_t index : leftover_inputs_) inputs.push_back(l.input(index));
-  lower_program(leftover_, std::move(inputs), result, l);
+  lower_program(leftover_, std::move(inputs), l.output_rows(0), l);
 }
 
 Finish Epilogue::finish(const Call& call) const {
-  Finish finish = clamp_;
-  if (gain_) finish.gain = call.in[*gain_].as<float>();
+  Finish finish = constants_;
+  if (offset_) finish.offset = call.in[*offset_].as<int32_t>();
+  if (gain_) {
+    finish.gain = call.in[*gain_].as<float>();
+    finish.gain_stride = call.in[*gain_].stride(1);
+  }
   if (bias_) finish.bias = call.in[*bias_].as<float>();
   if (addend_) {
     finish.addend = call.in[*addend_].as<float>();
@@ -139,7 +164,8 @@ Finish Epilogue::finish(const Call& call) const {
   return finish;
 }
 
-void Epilogue::complete(const Call& call, Range rows, Range columns, const Task& task) const {
+void Epilogue::complete(const Call& call, Range rows, Range columns, const Task& task,
+                        const Block& staged) const {
   if (!has_rest()) return;
   std::array<Block, kMaxProgramInputs> blocks;
   for (int64_t i = 0; i < rest_inputs_; ++i) {
@@ -148,7 +174,8 @@ void Epilogue::complete(const Call& call, Range rows, Range columns, const Task&
     blocks[i] = {tensor.data + (offset * size_of(tensor.dtype)), tensor.strides[0],
                  tensor.dims[1] == 1 ? 1 : tensor.strides[1]};
   }
-  interpreter_.run(blocks.data(), blocks[0], rows.size(), columns.size(), task.scratch);
+  const Block result = staged.data != nullptr ? std::exchange(blocks[0], staged) : blocks[0];
+  interpreter_.run(blocks.data(), result, rows.size(), columns.size(), task.scratch);
 }
 
 }  // namespace ingot::cpu

@@ -15,10 +15,13 @@ namespace ingot::cpu {
 // in cache, or as a launch of its own if an operand does not line up with the matrix.
 class Epilogue {
  public:
+  // What the kernel computes. That decides which steps it can do itself.
+  enum class Sums : uint8_t { Floats, Normalized, Integers };
+
   // Sets the launch's output to the node's result as [rows, last axis], and adds to its inputs and
   // the start of its scratch. The epilogue's operands are the node's inputs from `first_input` on.
   Epilogue(const Program& program, int64_t first_input, Lowering& l, Launch& launch,
-           bool takes_gain = false);
+           Sums sums = Sums::Floats);
 
   // Emits the kernel, and whatever must follow it.
   template <class Body>
@@ -39,23 +42,26 @@ class Epilogue {
 
   // For the whole matrix.
   Finish finish(const Call& call) const;
-  // Completes a block that has had its Finish.
-  void complete(const Call& call, Range rows, Range columns, const Task& task) const;
+  // Completes a block that has had its Finish. It lies in the output, unless it is `staged`.
+  void complete(const Call& call, Range rows, Range columns, const Task& task,
+                const Block& staged = {}) const;
 
  private:
   int64_t scratch_bytes() const { return interpreter_.scratch_bytes(); }
   void emit_leftover(Lowering& l) const;
 
   // Positions among the launch's inputs.
+  std::optional<size_t> offset_;
   std::optional<size_t> gain_;
   std::optional<size_t> bias_;
   std::optional<size_t> addend_;
   size_t first_rest_ = 0;
 
-  Finish clamp_;
+  Finish constants_;
   int64_t rest_inputs_ = 0;  // the result included
   Interpreter interpreter_;
   Program leftover_;
+  Operand leftover_sums_;
   Ints leftover_inputs_;  // of the node
 };
 

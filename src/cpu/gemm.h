@@ -1,5 +1,4 @@
-// Float32 matrix products on one thread: what MatMul, Conv, Attention and the recurrent layers
-// share.
+// Matrix products on one thread: what MatMul, Conv, Attention and the recurrent layers share.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +10,11 @@ namespace ingot::cpu {
 
 // What a kernel does to its results while they are in registers, in this order.
 struct Finish {
-  const float* gain = nullptr;  // for each column; only Normalize takes one
-  const float* bias = nullptr;  // for each column
+  const int32_t* offset = nullptr;  // for each column, of sums of bytes
+  bool converts = false;            // those sums to floats
+  const float* gain = nullptr;      // for each column; only they and Normalize take one
+  int64_t gain_stride = 1;          // 0 if the sums of bytes share one
+  const float* bias = nullptr;      // for each column
   const float* addend = nullptr;
   int64_t addend_stride = 0;
   bool has_low = false;
@@ -23,20 +25,28 @@ struct Finish {
   // The same for the part that starts at that row and column.
   Finish from(int64_t row, int64_t column) const {
     Finish part = *this;
-    if (gain != nullptr) part.gain += column;
+    if (offset != nullptr) part.offset += column;
+    if (gain != nullptr) part.gain += column * gain_stride;
     if (bias != nullptr) part.bias += column;
     if (addend != nullptr) part.addend += (row * addend_stride) + column;
     return part;
   }
 };
 
-// What balancing did to a row of the left operand.
+// What scaling did to a row of the left operand (see cpu/scaling.h).
 struct RowScale {
-  float inverse = 1;
-  float pair_sum = 0;  // of -a[k] * a[k + 1] over every third k; NaN if it could not be balanced
+  float inverse = 1;   // negative if a row of integers holds just the signs of its infinities
+  float pair_sum = 0;  // of -a[i] * a[i + 1] over every third word; NaN if floats would not balance
 };
 
-// c = a * b, summed in the order of k whatever the sizes are. Strides count floats.
+// What the 32-bit words of a product's operands hold. Whatever that is, they travel as floats.
+enum class Word : uint8_t {
+  Float,
+  Shorts,  // two scaled 16-bit integers
+  Bytes,   // four, unsigned in a and signed in b. Their sums are I32 unless the Finish converts.
+};
+
+// c = a * b, summed in the order of k whatever the sizes are. Strides and depths count words.
 struct Product {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -58,20 +68,21 @@ struct Product {
   int64_t b_panel_stride = 0;
   const float* next_b = nullptr;  // panels of the same form, to fetch into the cache meanwhile
 
-  // Set if both operands are balanced (see cpu/balance.h). Then a is dense, and b is one block.
+  // Set if both operands are scaled. Then a is dense, and b is one block.
   const RowScale* scales = nullptr;
 
   float* c = nullptr;
   int64_t c_row_stride = 0;
   bool c_is_cached =
       true;  // if not, each tile fetches its part of c and of the addend as it starts
-  bool accumulates = false;  // continues the sums in c
+  bool accumulates = false;  // continues the sums in c, unless they are of bytes
   Finish finish;
 };
 
 // For the present instruction set: ask while lowering. It does no cache blocking of its own.
 using ProductFunction = void (*)(const Product&);
 ProductFunction product_function();
+ProductFunction integer_product_function(Word word);
 
 // Multiplies and adds for about a millisecond, touching no memory. Returns the operations done.
 int64_t multiply_in_registers();

@@ -36,7 +36,9 @@ class ProductKernel {
     const TensorRef& a = call.in[0];
     const TensorRef& b = call.in[1];
     Weights weights{b.as<float>()};
-    if (multiplier_.storage() == Storage::Panels) weights.column_stride = b.stride(1);
+    if (is_in_panels(multiplier_.storage())) {
+      weights = {weights.data + (piece.batch * b.stride(0)), kPanelWidth, b.stride(1)};
+    }
     if (multiplier_.storage() == Storage::Plain) {
       weights = {weights.data + batch_offset(b, piece.batch), b.stride(-2), b.stride(-1)};
     }
@@ -91,16 +93,35 @@ Operand with_batch(const Operand& matrices, const Shape& result) {
 }  // namespace
 
 void lower_product(const char* name, const Operand& a, const Operand& b, Storage storage,
-                   const Program& epilogue, Lowering& l) {
+                   const Program& epilogue, Lowering& l, int64_t first_operand) {
   Launch launch{
-      .name = fmt::format("{}{}", name, storage == Storage::Balanced ? " balanced" : ""),
+      .name = name,
       .in = {a, b},
       .scratch = Multiplier::scratch_bytes(storage, a.dim(-2), l.output_type(0).dim(-1), a.dim(-1)),
-      .flops = 2 * element_count(l.output_type(0).shape) * a.dim(-1),
-      .arithmetic = arithmetic_of(storage)};
+      .flops = 2 * element_count(l.output_type(0).shape) * a.dim(-1)};
+  describe_product(launch, storage);
   if (a.rank() == 2) launch.rowwise = {.has_weights = true};
-  const Epilogue fused(epilogue, 2, l, launch);
+  const Epilogue fused(epilogue, first_operand, l, launch, sums_of(storage));
   fused.emit(ProductKernel(storage, fused), std::move(launch), l);
+}
+
+Operand as_words(Lowering& l, Operand bytes) {
+  if (!bytes.is_dense() || floor_div(bytes.offset, kBytesPerWord) * kBytesPerWord != bytes.offset) {
+    const Operand copy = l.temporary({bytes.dtype, bytes.shape});
+    l.copy(std::exchange(bytes, copy), copy);
+  }
+  Shape shape = bytes.shape;
+  shape.back() = floor_div(shape.back(), kBytesPerWord);
+  return {bytes.buffer, DType::I32, shape, dense_strides(shape),
+          floor_div(bytes.offset, kBytesPerWord)};
+}
+
+template <>
+void lower(const IntegerMatMul& op, Lowering& l) {
+  Operand a = as_words(l, l.input(0));
+  const Operand b = as_words(l, l.input(1));
+  if (b.dim(0) == 1) a = l.reshaped(a, {a.dim(0) * a.dim(1), a.dim(2)});
+  lower_product("MatMul", a, b, Storage::Bytes, op.epilogue, l);
 }
 
 template <>

@@ -8,9 +8,16 @@
 namespace ingot::cpu {
 
 // `a` is [..., M, K] and has as many rows as the node's result. `b` is panels, [K, N] or has a's
-// rank.
+// rank. The epilogue's operands are the node's inputs from `first_operand` on.
 void lower_product(const char* name, const Operand& a, const Operand& b, Storage storage,
-                   const Program& epilogue, Lowering& l);
+                   const Program& epilogue, Lowering& l, int64_t first_operand = 2);
+
+// Bytes whose last axis is a multiple of 4 long, as dense words.
+Operand as_words(Lowering& l, Operand bytes);
+
+inline Epilogue::Sums sums_of(Storage storage) {
+  return storage == Storage::Bytes ? Epilogue::Sums::Integers : Epilogue::Sums::Floats;
+}
 
 void lower_depthwise(const Conv& op, Lowering& l);
 void lower_winograd(const Conv& op, Lowering& l);

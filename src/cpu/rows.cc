@@ -84,7 +84,7 @@ void lower(const Softmax& op, Lowering& l) {
 template <>
 void lower(const Normalize& op, Lowering& l) {
   Launch launch{.name = "Normalize", .in = {input_rows(l)}, .rowwise = Rowwise()};
-  const Epilogue epilogue(op.epilogue, 1, l, launch, true);
+  const Epilogue epilogue(op.epilogue, 1, l, launch, Epilogue::Sums::Normalized);
   epilogue.emit(NormalizeKernel{op.epsilon, op.centred, epilogue}, std::move(launch), l);
 }
 

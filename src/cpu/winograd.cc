@@ -28,7 +28,7 @@ class WinogradKernel {
   WinogradKernel(const Conv& op, Epilogue epilogue)
       : m_(tile_size(op.encoding)),
         planes_(plane_count(op.encoding)),
-        balanced_(op.balanced),
+        scaling_(op.scaling),
         epilogue_(std::move(epilogue)),
         transform_(winograd_functions(m_)) {}
 
@@ -45,7 +45,8 @@ class WinogradKernel {
   void run(const Call& call, Task task) const {
     const TensorRef& w = call.in[1];
     const int64_t channels = call.in[0].dim(3);
-    const int64_t row = round_up(channels + (balanced_ ? 2 : 0), kPanelWidth);
+    const bool is_scaled = scaling_ != Scaling::None;
+    const int64_t row = round_up(channels + (is_scaled ? 2 : 0), kPanelWidth);
     auto* inputs = epilogue_.own_scratch<float>(task);
     const int64_t width = std::min(kColumns, round_up(call.out[0].dim(1), kPanelWidth));
     float* products = inputs + (block_tiles_ * tile_stride(row, planes_));
@@ -53,8 +54,8 @@ class WinogradKernel {
         reinterpret_cast<RowScale*>(products + (block_tiles_ * tile_stride(width, planes_)));
     const Grid::Piece piece = grid_[task.index];
 
-    const BalancedLayout layout(balanced_ ? channels : 1, call.out[0].dim(1), planes_);
-    const int64_t block_stride = balanced_ ? layout.block_stride() : channels * kPanelWidth;
+    const ScaledLayout layout(scaling_, is_scaled ? channels : 1, call.out[0].dim(1), planes_);
+    const int64_t block_stride = is_scaled ? layout.block_stride() : channels * kPanelWidth;
     const auto weights_at = [&](int64_t column) {
       return w.as<float>() + (column / kPanelWidth * planes_ * block_stride);
     };
@@ -62,7 +63,7 @@ class WinogradKernel {
     for_each_block(piece.rows, block_tiles_, [&](Range tiles) {
       transform_inputs(call, tiles, inputs, row);
       Product p{.rows = tiles.size(),
-                .depth = balanced_ ? layout.block_depth : channels,
+                .depth = is_scaled ? layout.block_words : channels,
                 .a_row_stride = tile_stride(row, planes_),
                 .b_panel_stride = planes_ * block_stride,
                 .c_row_stride = tile_stride(width, planes_)};
@@ -72,17 +73,18 @@ class WinogradKernel {
         const float* after = weights_at(end < piece.columns.end ? end : piece.columns.begin);
         for (int64_t plane = 0; plane < planes_; ++plane) {
           float* a = inputs + (plane * row);
-          RowScale* plane_scales = balanced_ ? scales + (plane * block_tiles_) : nullptr;
-          if (balanced_ && column == piece.columns.begin) {
-            balance_.rows({a, p.a_row_stride, p.rows, channels, p.depth,
-                           w.as<float>() + layout.factors(plane), a, p.a_row_stride, plane_scales});
+          RowScale* plane_scales = is_scaled ? scales + (plane * block_tiles_) : nullptr;
+          if (is_scaled && column == piece.columns.begin) {
+            functions_.rows({a, p.a_row_stride, p.rows, channels, p.depth,
+                             w.as<float>() + layout.factors(plane), a, p.a_row_stride,
+                             plane_scales});
           }
           p.a = a;
           p.scales = plane_scales;
           p.b = weights_at(column) + (plane * block_stride);
           p.next_b = plane + 1 < planes_ ? p.b + block_stride : after;
           p.c = products + (plane * width);
-          multiply_(p);
+          functions_.multiply(p);
         }
         transform_outputs(call, tiles, {column, end}, products, width, task);
       }
@@ -151,11 +153,10 @@ class WinogradKernel {
 
   int64_t m_;
   int64_t planes_;
-  bool balanced_;
+  Scaling scaling_;
   Epilogue epilogue_;
   WinogradFunctions transform_;
-  ProductFunction multiply_ = product_function();
-  BalanceFunctions balance_ = balance_functions();
+  ScalingFunctions functions_ = scaling_functions(scaling_);
   int64_t down_ = 0;  // tiles
   int64_t across_ = 0;
   int64_t block_tiles_ = 0;
@@ -172,15 +173,15 @@ void lower_winograd(const Conv& op, Lowering& l) {
   const Dim row = ceil_div(x.dim(3) + 2, kPanelWidth) * kPanelWidth;
   const int64_t planes = plane_count(op.encoding);
   Launch launch{
-      .name = fmt::format("Conv Winograd{}{}", m, op.balanced ? " balanced" : ""),
+      .name = fmt::format("Conv Winograd{}", m),
       .in = {x, l.dense_input(1)},
       .values = {window.pads_before[0], window.pads_before[1], window.output[0], window.output[1]},
       .scratch = (tile_stride(row, planes) +
                   tile_stride(std::min(kColumns, round_up(op.columns, kPanelWidth)), planes) +
                   (2 * planes)) *
                  min(tiles, kBlockTiles) * sizeof(float),
-      .flops = 2 * tiles * planes * x.dim(3) * op.columns,
-      .arithmetic = arithmetic_of(storage_of(op))};
+      .flops = 2 * tiles * planes * x.dim(3) * op.columns};
+  describe_product(launch, storage_of(op));
   const Epilogue epilogue(op.epilogue, 2, l, launch);
   epilogue.emit(WinogradKernel(op, epilogue), std::move(launch), l);
 }

@@ -44,9 +44,12 @@ void expect_product(Generator& g, Product op, const Array& x, const Array& w, co
   Tensor stored = w.tensor();
   if (op.encoding != Encoding::Plain) {
     op.columns = w.dims.back();
-    stored = op.balanced ? cpu::encode_balanced(stored, op.encoding).value()
-                         : cpu::encode_weights(stored, 1, op.encoding);
+    stored = op.scaling == Scaling::None
+                 ? cpu::encode_weights(stored, 1, op.encoding)
+                 : cpu::encode_scaled(stored, op.encoding, op.scaling).value();
   }
+  // The error of rounding to integers, which Winograd's transforms magnify.
+  if (op.scaling == Scaling::Int16) tolerance = op.encoding == Encoding::Winograd4 ? 3e-3 : 6e-4;
   const bool is_constant = g.integer(0, 4) > 0 || op.encoding != Encoding::Plain;
   const bool has_bias = g.coin();
   const bool has_residual = g.coin();
@@ -91,12 +94,13 @@ TEST(MatMul, ByOneMatrix) {
   });
 }
 
-TEST(MatMul, BalancedWeights) {
-  for_each_seed(15, [](Generator& g) {
+TEST(MatMul, ScaledWeights) {
+  for_each_seed(30, [](Generator& g) {
     const int64_t depth = 15 + g.size(g.pick({100, 1700}));
     const Array x = g.array({g.size(40), depth});
     const Array w = weights(g, {depth, 15 + g.size(70)}, depth);
-    const MatMul op{.encoding = Encoding::Panels, .balanced = true};
+    const MatMul op{.encoding = Encoding::Panels,
+                    .scaling = g.pick({Scaling::Balanced, Scaling::Int16})};
     expect_product(g, op, x, w, multiplied(x, w, DType::F32));
   });
 }
@@ -138,7 +142,7 @@ TEST(IntegerMatMul, IsExact) {
 
 void expect_convolution(Generator& g, const Sliding& s, int64_t groups, int64_t group_channels,
                         int64_t group_filters, Encoding encoding = Encoding::Plain,
-                        bool balanced = false) {
+                        Scaling scaling = Scaling::None) {
   const int64_t batch = g.pick({1, 1, 2});
   const int64_t channels = groups * group_channels;
   const int64_t filters = groups * group_filters;
@@ -159,7 +163,7 @@ void expect_convolution(Generator& g, const Sliding& s, int64_t groups, int64_t 
       }
     });
   });
-  const Conv op{.window = s.window, .groups = groups, .encoding = encoding, .balanced = balanced};
+  const Conv op{.window = s.window, .groups = groups, .encoding = encoding, .scaling = scaling};
   expect_product(g, op, x, w, y, op.suits_winograd() ? 5e-5 : 1e-5);
 }
 
@@ -207,21 +211,22 @@ TEST(Conv, Depthwise) {
 
 TEST(Conv, EveryEncodingOfThreeByThree) {
   for (const Encoding encoding : {Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4}) {
-    for (const bool balanced : {false, true}) {
+    for (const Scaling scaling : {Scaling::None, Scaling::Balanced, Scaling::Int16}) {
       for_each_seed(8, [&](Generator& g) {
         const Sliding s = Sliding::square(g, g.pick({6, 24}), 3, 1);
         const int64_t channels = 15 + g.size(40);
-        expect_convolution(g, s, 1, channels, 15 + g.size(60), encoding, balanced);
+        expect_convolution(g, s, 1, channels, 15 + g.size(60), encoding, scaling);
       });
     }
   }
 }
 
-TEST(Conv, BalancedWeightsOfAnyWindow) {
-  for_each_seed(15, [](Generator& g) {
+TEST(Conv, ScaledWeightsOfAnyWindow) {
+  for_each_seed(24, [](Generator& g) {
     const Sliding s = Sliding::any(g, g.integer(1, 2));
     const int64_t channels = 15 + g.size(40);
-    expect_convolution(g, s, 1, channels, 15 + g.size(60), Encoding::Panels, true);
+    expect_convolution(g, s, 1, channels, 15 + g.size(60), Encoding::Panels,
+                       g.pick({Scaling::Balanced, Scaling::Int16}));
   });
 }
 

@@ -1,102 +1,64 @@
-#include "cpu/simd/integer_product.h"
+// Products of 16-bit and 8-bit integers.
+#include <array>
+#include <bit>
+#include <cmath>
 
-#include "graph/ops/numeric.h"
-#include "graph/ops/products.h"
+#include "cpu/gemm.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/integer_product.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "cpu/simd/tile-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Sums = hn::CappedTag<int32_t, kPanelWidth>;
-
-using Left = hn::Repartition<uint8_t, Sums>;
-using Right = hn::Repartition<int8_t, Sums>;
-constexpr int64_t kGroup = IntegerMatMul::kGroup;
-constexpr int64_t kWidth = hn::MaxLanes(Sums());
-
-// VNNI does this in one instruction, four times as fast. Nothing else gains from it, so it is not a
-// dispatch target of its own.
-template <bool kVnni>
-HWY_INLINE void add_products(hn::Vec<Left> a, hn::Vec<Right> b, hn::Vec<Sums>& sum) {
-#if HWY_TARGET == HWY_AVX3
-  if constexpr (kVnni) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-    return;
-  }
-#endif
-  sum = hn::SumOfMulQuadAccumulate(Sums(), a, b, sum);
-}
-
-template <bool kVnni, int kRows, int kVectors>
-HWY_NOINLINE void multiply_tile(const IntegerProduct& p, int64_t row, int64_t column) {
-  const Sums d;
-  const int64_t groups = p.groups;
-  const uint8_t* a = p.a + (row * kGroup * groups);
-  const int8_t* b[kVectors];
-  hn::Vec<Sums> sums[kRows][kVectors];
-  HWY_UNROLL(4)
-  for (int v = 0; v < kVectors; ++v) {
-    const int64_t c = column + (v * kWidth);
-    b[v] = p.b + (kGroup * ((c / kPanelWidth * groups * kPanelWidth) + (c % kPanelWidth)));
-    HWY_UNROLL(6)
-    for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Zero(d);
-  }
-  for (int64_t k = 0; k < groups; ++k) {
-    HWY_UNROLL(6)
-    for (int r = 0; r < kRows; ++r) {
-      int32_t group = 0;
-      hwy::CopyBytes<kGroup>(a + (kGroup * ((r * groups) + k)), &group);
-      const auto left = hn::BitCast(Left(), hn::Set(d, group));
-      HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) {
-        add_products<kVnni>(left, hn::LoadU(Right(), b[v] + (k * kGroup * kPanelWidth)),
-                            sums[r][v]);
+// Adds to c what the infinities of these rows give. That leaves no result finite.
+void add_infinities(const Product& p) {
+  using Shorts = std::array<int16_t, 2>;
+  for (int64_t row = 0; row < p.rows; ++row) {
+    float* c = p.c + (row * p.c_row_stride);
+    if (!p.accumulates) std::fill_n(c, p.columns, 0.F);
+    for (int64_t k = 0; k < 2 * p.depth; ++k) {
+      const int sign = std::bit_cast<Shorts>(p.a[(row * p.a_row_stride) + (k / 2)])[k % 2];
+      for (int64_t n = 0; sign != 0 && n < p.columns; ++n) {
+        const float word =
+            p.b[(n / kPanelWidth * p.b_panel_stride) + (k / 2 * kPanelWidth) + (n % kPanelWidth)];
+        c[n] += INFINITY * static_cast<float>(sign * std::bit_cast<Shorts>(word)[k % 2]);
       }
     }
   }
-  const int64_t left = p.columns - column;
-  const int64_t c_stride = p.c_stride;
-  int32_t* c = p.c + (row * c_stride) + column;
-  HWY_UNROLL(6)
-  for (int r = 0; r < kRows; ++r) {
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) {
-      hn::StoreN(sums[r][v], d, c + (r * c_stride) + (v * kWidth), kVectors > 1 ? kWidth : left);
-    }
-  }
 }
 
-template <bool kVnni, int kVectors>
-void multiply_columns(const IntegerProduct& p, int64_t column) {
-  // Without VNNI, each operand takes two registers.
-  constexpr int kRows = kVnni ? 6 : 4;
-  int64_t row = 0;
-  for (; row + kRows <= p.rows; row += kRows) multiply_tile<kVnni, kRows, kVectors>(p, row, column);
-  for (; row + 2 <= p.rows; row += 2) multiply_tile<kVnni, 2, kVectors>(p, row, column);
-  if (row < p.rows) multiply_tile<kVnni, 1, kVectors>(p, row, column);
+template <Way kWay>
+void multiply_shorts(const Product& whole) {
+  for_each_run(
+      whole, [](const RowScale& scale) { return scale.inverse < 0; },
+      [](const Product& part, bool has_infinities) {
+        if (!has_infinities) return multiply_strips<kWay>(part);
+        add_infinities(part);
+        Product rest = part;
+        rest.accumulates = true;
+        multiply_strips<kWay>(rest);
+      });
 }
 
 template <bool kVnni>
-void multiply(const IntegerProduct& p) {
-  constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
-  int64_t column = 0;
-  for (; column + (kVectors * kWidth) <= p.columns; column += kVectors * kWidth) {
-    multiply_columns<kVnni, kVectors>(p, column);
+ProductFunction pick_way(Word word) {
+  if (word == Word::Bytes) return multiply_strips<Way{Word::Bytes, Pairing::None, kVnni}>;
+  if constexpr (kVnni) {
+    if (pairing() != Pairing::None) {
+      return multiply_shorts<Way{Word::Shorts, Pairing::FromRegisters, kVnni}>;
+    }
   }
-  for (; column < p.columns; column += kWidth) multiply_columns<kVnni, 1>(p, column);
+  return multiply_shorts<Way{Word::Shorts, Pairing::None, kVnni}>;
 }
 
-IntegerMultiplier pick_multiplier() {
-#if HWY_TARGET == HWY_AVX3
-  if (__builtin_cpu_supports("avx512vnni")) return multiply<true>;
-#endif
-  return multiply<false>;
+ProductFunction pick_integer_product(Word word) {
+  return has_vnni() ? pick_way<kMayHaveVnni>(word) : pick_way<false>(word);
 }
 
 }  // namespace
@@ -106,9 +68,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ingot::cpu {
 
-HWY_EXPORT(pick_multiplier);
+HWY_EXPORT(pick_integer_product);
 
-IntegerMultiplier integer_multiplier() { return HWY_DYNAMIC_POINTER(pick_multiplier)(); }
+ProductFunction integer_product_function(Word word) {
+  return HWY_DYNAMIC_DISPATCH(pick_integer_product)(word);
+}
 
 }  // namespace ingot::cpu
 #endif

@@ -1,7 +1,9 @@
-// The interpolation points are 0, 1, -1 and infinity, and for m = 4 also 2 and -2.
+// The interpolation points are 0 and infinity, with 1 and -1 for m = 2. For m = 4 they are plus and
+// minus 2/3 and 3/2, which magnify rounding errors less than half as much as the usual 1 and 2.
 #include "cpu/simd/winograd.h"
 
 #include <algorithm>
+#include <cmath>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/winograd.cc"
@@ -13,6 +15,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
+
+constexpr float kLow = 2.F / 3;
+constexpr float kHigh = 1.5F;
 
 HWY_INLINE Vector plus_times(Vector a, float factor, Vector b) {
   return hn::MulAdd(splat(factor), b, a);
@@ -26,16 +31,16 @@ HWY_INLINE void spread(const Vector (&d)[4], Vector (&t)[4]) {
 }
 
 HWY_INLINE void spread(const Vector (&d)[6], Vector (&t)[6]) {
-  const Vector even_one = plus_times(d[4], -4, d[2]);
-  const Vector odd_one = plus_times(d[3], -4, d[1]);
-  const Vector even_two = d[4] - d[2];
-  const Vector odd_two = d[3] - d[1];
-  t[0] = plus_times(even_two, 4, d[0] - d[2]);
-  t[1] = even_one + odd_one;
-  t[2] = even_one - odd_one;
-  t[3] = plus_times(even_two, 2, odd_two);
-  t[4] = plus_times(even_two, -2, odd_two);
-  t[5] = plus_times(d[5] - d[3], -4, odd_two);
+  const Vector even_low = plus_times(d[4], -kHigh * kHigh, d[2]);
+  const Vector odd_low = plus_times(d[3], -kHigh * kHigh, d[1]);
+  const Vector even_high = plus_times(d[4], -kLow * kLow, d[2]);
+  const Vector odd_high = plus_times(d[3], -kLow * kLow, d[1]);
+  t[0] = plus_times(d[0] + d[4], -(kLow * kLow) - (kHigh * kHigh), d[2]);
+  t[1] = plus_times(even_low, kLow, odd_low);
+  t[2] = plus_times(even_low, -kLow, odd_low);
+  t[3] = plus_times(even_high, kHigh, odd_high);
+  t[4] = plus_times(even_high, -kHigh, odd_high);
+  t[5] = plus_times(d[1] + d[5], -(kLow * kLow) - (kHigh * kHigh), d[3]);
 }
 
 HWY_INLINE void gather(const Vector (&t)[4], Vector (&y)[2]) {
@@ -44,14 +49,14 @@ HWY_INLINE void gather(const Vector (&t)[4], Vector (&y)[2]) {
 }
 
 HWY_INLINE void gather(const Vector (&t)[6], Vector (&y)[4]) {
-  const Vector even_one = t[1] + t[2];
-  const Vector odd_one = t[1] - t[2];
-  const Vector even_two = t[3] + t[4];
-  const Vector odd_two = t[3] - t[4];
-  y[0] = t[0] + even_one + even_two;
-  y[1] = plus_times(odd_one, 2, odd_two);
-  y[2] = plus_times(even_one, 4, even_two);
-  y[3] = plus_times(odd_one, 8, odd_two) + t[5];
+  const Vector even_low = t[1] + t[2];
+  const Vector odd_low = t[1] - t[2];
+  const Vector even_high = t[3] + t[4];
+  const Vector odd_high = t[3] - t[4];
+  y[0] = plus_times(plus_times(t[0], kHigh, even_low), kLow, even_high);
+  y[1] = odd_low + odd_high;
+  y[2] = plus_times(even_low * splat(kLow), kHigh, even_high);
+  y[3] = plus_times(plus_times(t[5], kLow * kLow, odd_low), kHigh * kHigh, odd_high);
 }
 
 HWY_INLINE void weigh(const Vector (&g)[3], Vector (&t)[4]) {
@@ -62,12 +67,16 @@ HWY_INLINE void weigh(const Vector (&g)[3], Vector (&t)[4]) {
 }
 
 HWY_INLINE void weigh(const Vector (&g)[3], Vector (&t)[6]) {
-  const Vector even_two = plus_times(g[0], 4, g[2]);
-  t[0] = g[0] * splat(0.25F);
-  t[1] = (g[0] + g[2] + g[1]) * splat(-1.F / 6);
-  t[2] = (g[0] + g[2] - g[1]) * splat(-1.F / 6);
-  t[3] = plus_times(even_two, 2, g[1]) * splat(1.F / 24);
-  t[4] = plus_times(even_two, -2, g[1]) * splat(1.F / 24);
+  // Each plane carries a factor of its point, which spares `gather` some multiplications.
+  const auto at = [&](float point, float other) HWY_ATTR {
+    const Vector value = plus_times(plus_times(g[0], point * point, g[2]), point, g[1]);
+    return value * splat(1 / (2 * std::abs(point) * ((point * point) - (other * other))));
+  };
+  t[0] = g[0];
+  t[1] = at(kLow, kHigh);
+  t[2] = at(-kLow, kHigh);
+  t[3] = at(kHigh, kLow);
+  t[4] = at(-kHigh, kLow);
   t[5] = g[2];
 }
 

@@ -50,6 +50,7 @@ using KernelOps = std::tuple<
     Fourier,
     Gather,
     GatherElements,
+    IntegerConv,
     IntegerMatMul,
     Iota,
     Map,

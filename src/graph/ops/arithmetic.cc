@@ -19,14 +19,24 @@ Types Map::infer(Inference& in) const {
   return {{program.register_dtypes(dtypes)[program.result()], shape}};
 }
 
-TensorType infer_epilogue(const Program& epilogue, TensorType result, Inference& in,
+namespace {
+
+TensorType after_epilogue(const Program& epilogue, TensorType result, Inference& in,
                           int64_t first_input) {
   std::vector<DType> dtypes{result.dtype};
   for (int64_t i = first_input; i < in.size(); ++i) {
     in.require_broadcasts_to(in[i].shape, result.shape);
     dtypes.push_back(in[i].dtype);
   }
-  const DType last = epilogue.register_dtypes(dtypes)[epilogue.result()];
+  result.dtype = epilogue.register_dtypes(dtypes)[epilogue.result()];
+  return result;
+}
+
+}  // namespace
+
+TensorType infer_epilogue(const Program& epilogue, TensorType result, Inference& in,
+                          int64_t first_input) {
+  const DType last = after_epilogue(epilogue, result, in, first_input).dtype;
   if (!epilogue.code.empty() && (last != DType::F32 || result.dtype != DType::F32)) {
     throw InvalidModel("an epilogue must take and give float32");
   }
@@ -85,37 +95,53 @@ Shape Window::infer(const TensorType& x, const Dim& channels) const {
 
 namespace {
 
-void require_panels(Inference& in, const Dim& groups, const Dim& columns, const Dim& depth) {
-  in.require_dtype(0, DType::F32);
+// Of F32, or of I8 that U8 multiplies. The depth counts words.
+void require_panels(Inference& in, DType dtype, const Dim& groups, const Dim& columns,
+                    const Dim& depth) {
+  in.require_dtype(0, dtype == DType::I8 ? DType::U8 : dtype);
+  in.require_dtype(1, dtype);
   in.require_rank(1, 4, 4);
-  const Shape expected{groups, ceil_div(columns, kPanelWidth), depth, kPanelWidth};
+  const Shape expected{groups, ceil_div(columns, kPanelWidth), depth,
+                       kPanelWidth * kBytesPerWord / size_of(dtype)};
   for (int64_t axis = 0; axis < 4; ++axis) {
     in.require_equal(in[1].dim(axis), expected[axis], "the sizes of the input and the weights");
   }
 }
 
-void require_balanced(Inference& in, Encoding encoding, int64_t columns, const Dim& depth) {
+template <class Product>
+void require_scaled(Inference& in, const Product& op, const Dim& depth) {
   constexpr int64_t kMost = int64_t{1} << 28;
-  const int64_t most_depth = plane_count(encoding) == 1 ? kMost : BalancedLayout::kMostDepth;
-  if (encoding == Encoding::Plain || columns < 1 || columns > kMost || depth.value() < 1 ||
-      depth.value() > most_depth) {
-    throw InvalidModel("weights of {} x {} in this encoding cannot be balanced", depth, columns);
+  const int64_t planes = plane_count(op.encoding);
+  if (op.encoding == Encoding::Plain || op.columns < 1 || op.columns > kMost || depth.value() < 1 ||
+      depth.value() > (planes == 1 ? kMost : ScaledLayout::kMostDepth)) {
+    throw InvalidModel("weights of {} x {} in this encoding cannot be scaled", depth, op.columns);
   }
   in.require_dtype(0, DType::F32);
   in.require_rank(1, 1, 1);
-  in.require_equal(in[1].dim(0),
-                   BalancedLayout(depth.value(), columns, plane_count(encoding)).size(),
+  in.require_equal(in[1].dim(0), ScaledLayout(op.scaling, depth.value(), op.columns, planes).size(),
                    "the sizes of the input and the weights");
+}
+
+// Of one group.
+Dim share_of(Inference& in, const Dim& all, int64_t groups, std::string_view what) {
+  if (groups < 1) throw InvalidModel("a convolution cannot have {} groups", groups);
+  const Dim share = floor_div(all, groups);
+  in.require_equal(share * groups, all, fmt::format("the {} in whole groups and in all", what));
+  return share;
 }
 
 }  // namespace
 
-BalancedLayout::BalancedLayout(int64_t depth, int64_t columns, int64_t planes)
+ScaledLayout::ScaledLayout(Scaling scaling, int64_t depth, int64_t columns, int64_t planes)
     : panels(ceil_div(columns, kPanelWidth)),
-      blocks(planes * ceil_div(depth, kMostDepth)),
-      block_depth(round_up(ceil_div(depth * planes, blocks), 3)) {}
+      blocks(planes != 1
+                 ? planes
+                 : ceil_div(depth, scaling == Scaling::Int16 ? kMostInt16Depth : kMostDepth)),
+      block_words(
+          round_up(ceil_div(depth * planes, blocks * (scaling == Scaling::Int16 ? 2 : 1)), 3)),
+      block_depth(block_words * (scaling == Scaling::Int16 ? 2 : 1)) {}
 
-int64_t BalancedLayout::factors(int64_t block) const {
+int64_t ScaledLayout::factors(int64_t block) const {
   return (panels * panel_stride()) + (block * round_up(block_depth, kPanelWidth));
 }
 
@@ -129,8 +155,8 @@ Types MatMul::infer(Inference& in) const {
   }
   Shape shape(a.shape.begin(), a.shape.end() - 2);
   if (tile_size(encoding) != 1) throw InvalidModel("a matrix product cannot take Winograd weights");
-  if (balanced) {
-    require_balanced(in, encoding, columns, a.dim(-1));
+  if (scaling != Scaling::None) {
+    require_scaled(in, *this, a.dim(-1));
   } else if (encoding == Encoding::Plain) {
     if (b.rank() != 2) in.require_rank(1, a.rank(), a.rank());
     if (a.dim(-1) != b.dim(-2)) {
@@ -138,7 +164,7 @@ Types MatMul::infer(Inference& in) const {
     }
     shape = in.broadcast(shape, {b.shape.begin(), b.shape.end() - 2});
   } else {
-    require_panels(in, 1, columns, a.dim(-1));
+    require_panels(in, DType::F32, 1, columns, a.dim(-1));
   }
   shape.push_back(a.dim(-2));
   shape.push_back(encoding == Encoding::Plain ? b.dim(-1) : columns);
@@ -164,18 +190,16 @@ Types Conv::infer(Inference& in) const {
   const Dim filters = encoding == Encoding::Plain ? in[1].dim(-1) : columns;
   const Shape shape = window.infer(in[0], filters);
   const Dim& channels = in[0].dim(-1);
-  if (groups < 1) throw InvalidModel("a convolution cannot have {} groups", groups);
-  const Dim group_filters = floor_div(filters, groups);
-  in.require_equal(group_filters * groups, filters, "the filters in whole groups and in all");
+  const Dim group_filters = share_of(in, filters, groups, "filters");
 
   const bool is_winograd = tile_size(encoding) != 1;
   if (is_winograd && !suits_winograd()) {
     throw InvalidModel("this window cannot take Winograd weights");
   }
 
-  if (balanced) {
-    if (groups != 1) throw InvalidModel("weights in groups cannot be balanced");
-    require_balanced(in, encoding, columns, is_winograd ? channels : channels * window.taps());
+  if (scaling != Scaling::None) {
+    if (groups != 1) throw InvalidModel("weights in groups cannot be scaled");
+    require_scaled(in, *this, is_winograd ? channels : channels * window.taps());
   } else if (encoding == Encoding::Plain) {
     in.require_rank(1, window.rank() + 2, window.rank() + 2);
     for (int64_t axis = 0; axis < window.rank(); ++axis) {
@@ -183,16 +207,35 @@ Types Conv::infer(Inference& in) const {
     }
     in.require_equal(channels, in[1].dim(-2) * groups, "the channels of input and weights");
   } else if (is_winograd) {
-    require_panels(in, 1, columns, channels * plane_count(encoding));
+    require_panels(in, DType::F32, 1, columns, channels * plane_count(encoding));
   } else if (in[1].dim(0) == 1 && is_depthwise(columns, columns)) {
     in.require_equal(channels, columns, "the channels of input and weights");
-    require_panels(in, 1, columns, group_filters * window.taps());
+    require_panels(in, DType::F32, 1, columns, group_filters * window.taps());
   } else {
-    const Dim group_channels = floor_div(channels, groups);
-    in.require_equal(group_channels * groups, channels, "the channels in whole groups and in all");
-    require_panels(in, groups, group_filters, group_channels * window.taps());
+    const Dim group_channels = share_of(in, channels, groups, "channels");
+    require_panels(in, DType::F32, groups, group_filters, group_channels * window.taps());
   }
   return {infer_epilogue(epilogue, {DType::F32, shape}, in, 2)};
+}
+
+Types IntegerMatMul::infer(Inference& in) const {
+  in.require_rank(0, 3, 3);
+  in.require_rank(1, 4, 4);
+  const TensorType& a = in[0];
+  require_panels(in, DType::I8, in[1].dim(0), columns, in[1].dim(2));
+  in.require_equal(a.dim(2), kBytesPerWord * in[1].dim(2), "the inner sizes");
+  in.require_broadcasts_to({in[1].dim(0)}, {a.dim(0)});
+  return {after_epilogue(epilogue, {DType::I32, {a.dim(0), a.dim(1), columns}}, in, 2)};
+}
+
+Types IntegerConv::infer(Inference& in) const {
+  const Shape shape = window.infer(in[0], columns);
+  const Dim filters = share_of(in, columns, groups, "filters");
+  const Dim words = share_of(in, in[0].dim(-1), checked_mul(groups, kBytesPerWord), "channels");
+  require_panels(in, DType::I8, groups, filters, words * window.taps());
+  in.require_dtype(2, DType::U8);
+  in.require_rank(2, 0, 0);
+  return {after_epilogue(epilogue, {DType::I32, shape}, in, 3)};
 }
 
 Types Attention::infer(Inference& in) const {

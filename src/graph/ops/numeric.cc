@@ -60,21 +60,6 @@ Types Random::infer(Inference& in) const {
   return {type};
 }
 
-Types IntegerMatMul::infer(Inference& in) const {
-  in.require_count(2);
-  in.require_dtype(0, DType::U8);
-  in.require_rank(0, 3, 3);
-  in.require_rank(1, 4, 4);
-  const TensorType& b = in[1];
-  require_type(
-      in, 1,
-      {DType::I8, {b.dim(0), ceil_div(columns, kPanelWidth), b.dim(2), kGroup * kPanelWidth}},
-      "the panels");
-  in.require_equal(in[0].dim(2), kGroup * b.dim(2), "the inner sizes");
-  in.require_broadcasts_to({b.dim(0)}, {in[0].dim(0)});
-  return {{DType::I32, {in[0].dim(0), in[0].dim(1), columns}}};
-}
-
 Types Recurrent::infer(Inference& in) const {
   const int64_t inputs = is_lstm() || cell == Cell::GruResetAfter ? 5 : 4;
   in.require_count(inputs, is_lstm() ? 6 : inputs);

@@ -50,16 +50,4 @@ struct Random {
   Types infer(Inference& in) const;
 };
 
-// U8 a [batch, M, 4 * K] times I8 b [batch, panels, K, 4 * kPanelWidth], to I32 [batch, M,
-// columns]. A row of a panel holds four neighbouring rows of the matrix, interleaved. The batch of
-// b may be 1. Sums wrap.
-struct IntegerMatMul {
-  static constexpr std::string_view kName = "IntegerMatMul";
-  static constexpr int64_t kGroup = 4;
-  Dim columns;
-
-  auto fields() { return std::tie(columns); }
-  Types infer(Inference& in) const;
-};
-
 }  // namespace ingot

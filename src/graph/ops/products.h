@@ -22,18 +22,28 @@ enum class Encoding : uint8_t {
 };
 constexpr Encoding last_value(Encoding /*tag*/) { return Encoding::Winograd4; }
 
-// Balanced weights are one flat tensor: the panels, then a factor for each k. K is cut into blocks,
-// which for Winograd are its planes. Within a block, the rows and columns have been scaled by
-// signed powers of two to about one size, and the left operand must be multiplied by the factors to
-// match. Each block of a panel ends with two more rows: the sum of w[k] * w[k + 1] over every third
-// k, and the number that undoes the column's scale.
-struct BalancedLayout {
+// How a product's operands are scaled before they are multiplied.
+enum class Scaling : uint8_t {
+  None,
+  Balanced,  // by signed powers of two to about one size, which rounds nothing
+  Int16,     // and rounded to 16-bit integers, two to a word
+};
+constexpr Scaling last_value(Scaling /*tag*/) { return Scaling::Int16; }
+
+// Scaled weights are one flat F32 tensor of 32-bit words: the panels, then a factor for each k. K
+// is cut into blocks, which for Winograd are its planes. Within a block, the rows and columns have
+// been scaled, and the left operand must be multiplied by the factors to match. Each block of a
+// panel ends with two more rows: the sum of w[i] * w[i + 1] over every third word i, and the number
+// that undoes the column's scale.
+struct ScaledLayout {
   static constexpr int64_t kMostDepth = 768;
+  // The longer a block of integers, the smaller they must be for its sum to fit.
+  static constexpr int64_t kMostInt16Depth = 384;
 
   // `planes` is 1, or the depth is at most kMostDepth.
-  BalancedLayout(int64_t depth, int64_t columns, int64_t planes = 1);
+  ScaledLayout(Scaling scaling, int64_t depth, int64_t columns, int64_t planes = 1);
 
-  int64_t block_stride() const { return (block_depth + 2) * kPanelWidth; }
+  int64_t block_stride() const { return (block_words + 2) * kPanelWidth; }
   int64_t panel_stride() const { return blocks * block_stride(); }
   // Where a block's factors start. The next block's is at a multiple of kPanelWidth.
   int64_t factors(int64_t block) const;
@@ -41,7 +51,8 @@ struct BalancedLayout {
 
   int64_t panels;
   int64_t blocks;
-  int64_t block_depth;  // a multiple of 3; zeros make it up
+  int64_t block_words;  // a multiple of 3; zeros make it up
+  int64_t block_depth;  // the numbers in those words
 };
 
 // How many results of a Winograd tile lie side by side, or 1 for other encodings.
@@ -59,9 +70,9 @@ struct MatMul {
   Encoding encoding = Encoding::Plain;
   int64_t columns = 0;  // N, where the encoding hides it
   Program epilogue;
-  bool balanced = false;
+  Scaling scaling = Scaling::None;
 
-  auto fields() { return std::tie(encoding, columns, epilogue, balanced); }
+  auto fields() { return std::tie(encoding, columns, epilogue, scaling); }
   Types infer(Inference& in) const;
 };
 
@@ -73,15 +84,42 @@ struct Conv {
   Encoding encoding = Encoding::Plain;
   int64_t columns = 0;  // N, where the encoding hides it
   Program epilogue;
-  bool balanced = false;  // only with one group
+  Scaling scaling = Scaling::None;  // only with one group
 
-  auto fields() { return std::tie(window, groups, encoding, columns, epilogue, balanced); }
+  auto fields() { return std::tie(window, groups, encoding, columns, epilogue, scaling); }
   Types infer(Inference& in) const;
 
   // Groups of 1, 2, 4 or 8 channels and as many filters, over one or two spatial axes.
   bool is_depthwise(int64_t channels, int64_t filters) const;
   // Two spatial axes, 3x3 taps side by side, no stride and one group.
   bool suits_winograd() const;
+};
+
+inline constexpr int64_t kBytesPerWord = 4;
+
+// U8 a [batch, M, 4 * K] times I8 b [batch, panels, K, 4 * kPanelWidth], to I32 [batch, M,
+// columns]. A row of a panel holds four neighbouring rows of the matrix, interleaved. The batch of
+// b may be 1. Sums wrap. The epilogue may give any dtype.
+struct IntegerMatMul {
+  static constexpr std::string_view kName = "IntegerMatMul";
+  Dim columns;
+  Program epilogue;
+
+  auto fields() { return std::tie(columns, epilogue); }
+  Types infer(Inference& in) const;
+};
+
+// The same for U8 x [batch, spatial..., groups * 4 * C] and I8 panels [groups, panels, taps * C,
+// 4 * kPanelWidth]. The third input is the U8 scalar that pads x.
+struct IntegerConv {
+  static constexpr std::string_view kName = "IntegerConv";
+  Window window;
+  int64_t groups = 1;
+  Dim columns;
+  Program epilogue;
+
+  auto fields() { return std::tie(window, groups, columns, epilogue); }
+  Types infer(Inference& in) const;
 };
 
 // softmax(scale * q k^T + mask) v in F32, for q [B, H, Q, D], k [B, G, K, D] and v [B, G, K, E],

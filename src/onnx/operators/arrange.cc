@@ -1,8 +1,5 @@
 #include "onnx/operators/arrange.h"
 
-#include "graph/ops/movement.h"
-#include "graph/ops/products.h"
-
 namespace ingot::importer {
 
 Term positions(Builder& b, const Dim& length, int64_t axis, int64_t rank) {
@@ -14,19 +11,6 @@ ValueId flattened(Builder& b, ValueId x) { return b.reshape(x, {element_count(b.
 ValueId reversed(Builder& b, ValueId x, int64_t axis) {
   const Dim& size = b.shape(x)[axis];
   return b.slice(x, axis, size - 1, size, -1);
-}
-
-ValueId zero_extended(Builder& b, ValueId x, int64_t axis, const Dim& size) {
-  Shape rest = b.shape(x);
-  rest[axis] = size - rest[axis];
-  return rest[axis] == 0 ? x : b.add(Concat{axis}, {x, filled(b, b.dtype(x), 0, rest)});
-}
-
-ValueId in_panels(Builder& b, ValueId matrices) {
-  const Shape& shape = b.shape(matrices);
-  const Dim panels = ceil_div(shape[2], kPanelWidth);
-  const ValueId whole = zero_extended(b, matrices, 2, panels * kPanelWidth);
-  return b.transpose(b.reshape(whole, {shape[0], shape[1], panels, kPanelWidth}), {0, 2, 1, 3});
 }
 
 ValueId per_channel(Builder& b, ValueId values, int64_t rank) {

@@ -1,6 +1,7 @@
 // Arranges the tensors and shapes of the operators that index, sample and multiply in panels.
 #pragma once
 
+#include "graph/panels.h"
 #include "onnx/node.h"
 #include "onnx/operators/compose.h"
 
@@ -10,10 +11,6 @@ namespace ingot::importer {
 Term positions(Builder& b, const Dim& length, int64_t axis, int64_t rank);
 ValueId flattened(Builder& b, ValueId x);
 ValueId reversed(Builder& b, ValueId x, int64_t axis);
-// Adds zeros at the end of an axis, up to `size`.
-ValueId zero_extended(Builder& b, ValueId x, int64_t axis, const Dim& size);
-// Matrices [batch, K, N] as [batch, panels, K, kPanelWidth].
-ValueId in_panels(Builder& b, ValueId matrices);
 // A vector [channels], shaped to broadcast over [batch, channels, ...] of this rank.
 ValueId per_channel(Builder& b, ValueId values, int64_t rank);
 

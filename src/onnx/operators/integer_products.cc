@@ -1,9 +1,8 @@
-// Products of 8-bit integers, all exact. They multiply U8 by I8, and then correct for zero points.
+// Products of 8-bit integers, all exact.
+#include "graph/integer_products.h"
+
 #include <algorithm>
 
-#include "graph/ops/movement.h"
-#include "graph/ops/numeric.h"
-#include "graph/ops/pad.h"
 #include "graph/ops/products.h"
 #include "onnx/operators/arrange.h"
 #include "onnx/operators/families.h"
@@ -22,55 +21,15 @@ ValueId parameter(const OnnxNode& node, int64_t index, DType dtype, int64_t axis
   return b.reshape(values, joined({{count}, Shape(std::max<int64_t>(rank - 1 - axis, 0), 1)}));
 }
 
-// 8-bit values and their I32 zero point, which broadcasts over them.
-struct Quantised {
-  ValueId values;
-  ValueId zero;
-};
-
-// Input `index` moved into the range of `dtype`, with the zero point in input `zero`.
-Quantised quantised(const OnnxNode& node, int64_t index, int64_t zero, int64_t axis, DType dtype) {
-  Builder& b = node.builder();
-  const Term x(b, node.input(index));
-  if (b.dtype(x) != DType::I8 && b.dtype(x) != DType::U8) {
-    throw Unsupported("input {} must be int8 or uint8, but is {}", index, b.dtype(x));
+// Input `index`, with the zero point in input `zero`.
+Quantised quantised(const OnnxNode& node, int64_t index, int64_t zero, int64_t axis) {
+  const DType dtype = node.dtype(index);
+  if (dtype != DType::I8 && dtype != DType::U8) {
+    throw Unsupported("input {} must be int8 or uint8, but is {}", index, dtype);
   }
-  const Term point(b, node.has_input(zero) ? parameter(node, zero, DType::I32, axis, b.rank(x))
-                                           : b.scalar(DType::I32, 0));
-  if (b.dtype(x) == dtype) return {x, point};
-  const double shift = dtype == DType::U8 ? 128 : -128;
-  return {x.cast(dtype)(Fn::Xor, shift), point + shift};
-}
-
-bool is_zero(const Builder& b, ValueId value) {
-  const Tensor* known = b.graph().constant(value);
-  return known != nullptr && std::ranges::count(known->values<int32_t>(), 0) == known->size();
-}
-
-// x [batch, M, K] times w [batch or 1, K, N].
-Term multiply_bytes(Builder& b, ValueId x, ValueId w) {
-  constexpr int64_t kGroup = IntegerMatMul::kGroup;
-  const Shape& shape = b.shape(w);
-  const Dim groups = ceil_div(shape[1], kGroup);
-  const ValueId panels = in_panels(b, zero_extended(b, w, 1, kGroup * groups));
-  const ValueId interleaved = transpose_matrices(b, split_axis(b, panels, 2, {groups, kGroup}));
-  x = b.reshape(x, {b.shape(x)[0], b.shape(x)[1], shape[1]});
-  return {b, b.add(IntegerMatMul{shape[2]},
-                   {zero_extended(b, x, 2, kGroup * groups), merge_axes(b, interleaved, 3, 5)})};
-}
-
-// (x - p)(w - q) = x w - p (ones w - K q) - q (x ones)
-ValueId multiply(Builder& b, const Quantised& x, const Quantised& w) {
-  const Shape& shape = b.shape(w.values);
-  const Term q(b, w.zero);
-  Term sums = multiply_bytes(b, x.values, w.values);
-  if (!is_zero(b, x.zero)) {
-    const Term columns =
-        multiply_bytes(b, filled(b, DType::U8, 1, {shape[0], 1, shape[1]}), w.values);
-    sums = sums - ((columns - (q * size_term(b, shape[1]).cast(DType::I32))) * x.zero);
-  }
-  if (is_zero(b, q)) return sums;
-  return sums - (q * multiply_bytes(b, x.values, filled(b, DType::I8, 1, {1, shape[1], 1})));
+  return {node.input(index), node.has_input(zero)
+                                 ? parameter(node, zero, DType::I32, axis, node.rank(index))
+                                 : node.builder().scalar(DType::I32, 0)};
 }
 
 // Broadcasts the axes of `x` before its last two to `batch`, and joins them. A scalar stays.
@@ -87,8 +46,8 @@ ValueId matrix_product(OnnxNode& node, int64_t left, int64_t left_zero, int64_t 
   Builder& b = node.builder();
   const int64_t left_rank = b.rank(ranked_input(node, left, 1));
   const int64_t right_rank = b.rank(ranked_input(node, right, 1));
-  Quantised x = quantised(node, left, left_zero, left_rank - 2, DType::U8);
-  Quantised w = quantised(node, right, right_zero, right_rank - 1, DType::I8);
+  Quantised x = quantised(node, left, left_zero, left_rank - 2);
+  Quantised w = quantised(node, right, right_zero, right_rank - 1);
   if (right_rank == 1) w.values = unsqueeze(b, w.values, 1);
   const int64_t rank = std::max<int64_t>({left_rank, right_rank, 2});
   const Shape x_shape = b.shape(b.with_rank(x.values, rank));
@@ -101,43 +60,14 @@ ValueId matrix_product(OnnxNode& node, int64_t left, int64_t left_zero, int64_t 
   if (w_batch.empty() && b.rank(x.zero) == 0) {
     x.values = b.with_rank(merge_axes(b, x.values, 0, 2), 3);
   }
-  return b.reshape(multiply(b, x, w),
+  return b.reshape(multiply_bytes(b, x, w),
                    joined({batch, left_rank == 1 ? Shape{} : Shape{x_shape[rank - 2]},
                            right_rank == 1 ? Shape{} : Shape{w_shape.back()}}));
 }
 
-// What each window of x [batch, spatial..., C] covers: [batch, results, taps, C].
-ValueId columns_of(Builder& b, ValueId x, ValueId padding, const Window& window) {
-  const int64_t rank = window.rank();
-  Pad pad{Pad::Mode::Constant, joined({{0}, window.pads_before, {0}}), Shape(rank + 2, 0)};
-  for (int64_t i = 0; i < rank; ++i) {
-    const Dim reach = ((window.output[i] - 1) * window.strides[i]) +
-                      ((Dim(window.kernel[i]) - 1) * window.dilations[i]) + 1;
-    pad.after[i + 1] = reach - window.pads_before[i] - b.shape(x)[i + 1];
-  }
-  if (pad.before != Shape(rank + 2, 0) || pad.after != pad.before) {
-    x = b.add(pad, {x, padding});
-  }
-  const Shape& shape = b.shape(x);
-  const Shape image = tail(head(shape, rank + 1), 1);
-  const Dim results = element_count(window.output);
-  if (window.taps() == 1 && window.strides == Ints(rank, 1)) {
-    return b.reshape(x, {shape[0], results, 1, shape.back()});
-  }
-  const Shape grid = joined({window.output, to_shape(window.kernel)});
-  const Shape strides = dense_strides(image);
-  Term pixels = size_term(b, 0);
-  for (int64_t i = 0; i < 2 * rank; ++i) {
-    const Dim step = strides[i % rank] * (i < rank ? window.strides : window.dilations)[i % rank];
-    pixels = pixels + (positions(b, grid[i], i, 2 * rank) * size_term(b, step));
-  }
-  return b.add(Gather{1}, {b.reshape(x, {shape[0], element_count(image), shape.back()}),
-                           b.reshape(pixels, {results, window.taps()})});
-}
-
 // Gives [batch, spatial..., filters]. The numbers are those of the inputs.
 ValueId convolution(OnnxNode& node, int64_t data, int64_t data_zero, int64_t weights,
-                    int64_t weights_zero) {
+                    int64_t weights_zero, std::optional<ValueId> bias = std::nullopt) {
   // So many products of nine-bit numbers always sum to less than 2^24.
   constexpr int64_t kMostExactTaps = 256;
   Builder& b = node.builder();
@@ -145,8 +75,8 @@ ValueId convolution(OnnxNode& node, int64_t data, int64_t data_zero, int64_t wei
   const Shape& filters = b.shape(ranked_input(node, weights, rank, rank));
   const Window window = window_of(node, node.shape(data), to_ints(tail(filters, 2))).window;
   const int64_t groups = node.integer("group", 1);
-  const Quantised x = quantised(node, data, data_zero, 1, DType::U8);
-  const Quantised w = quantised(node, weights, weights_zero, 0, DType::I8);
+  const Quantised x = quantised(node, data, data_zero, 1);
+  const Quantised w = quantised(node, weights, weights_zero, 0);
   if (b.rank(x.zero) != 0) throw InvalidModel("the input's zero point must have one element");
   // A depthwise convolution has no matrix to multiply, and float32 holds its sums exactly.
   if (groups > 1 && filters[1] == 1 && window.taps() <= kMostExactTaps) {
@@ -155,23 +85,12 @@ ValueId convolution(OnnxNode& node, int64_t data, int64_t data_zero, int64_t wei
     };
     const ValueId y =
         b.add(Conv{window, groups}, {centred(x), b.move_axis(centred(w), 0, rank - 1)});
-    return b.cast(y, DType::I32);
+    return bias ? b.map(Fn::Add, {b.cast(y, DType::I32), *bias}) : b.cast(y, DType::I32);
   }
-  const Shape pixels = joined({{node.shape(data)[0]}, window.output});
-  const Dim rows = element_count(pixels);
-  const Dim depth = filters[1] * window.taps();
-  const ValueId covered =
-      columns_of(b, to_channels_last(b, x.values), b.cast(x.zero, DType::U8), window);
-  const ValueId columns =
-      b.transpose(b.reshape(covered, {rows, window.taps(), groups, filters[1]}), {2, 0, 1, 3});
-  const auto by_group = [&](ValueId values, const Dim& length) {
-    return transpose_matrices(b,
-                              b.reshape(values, {groups, floor_div(filters[0], groups), length}));
-  };
-  const ValueId y = multiply(b, {b.reshape(columns, {groups, rows, depth}), x.zero},
-                             {by_group(to_channels_last(b, w.values), depth),
-                              b.rank(w.zero) == 0 ? w.zero : by_group(w.zero, 1)});
-  return b.reshape(b.transpose(y, {1, 0, 2}), joined({pixels, {filters[0]}}));
+  return convolve_bytes(b, window, groups, {to_channels_last(b, x.values), x.zero},
+                        {b.move_axis(to_channels_last(b, w.values), 0, rank - 1),
+                         b.rank(w.zero) == 0 ? w.zero : merge_axes(b, w.zero, 0, rank)},
+                        bias);
 }
 
 // For QLinearMatMul and QLinearConv, whose inputs are alike. Columns or filters are the last axis.
@@ -198,9 +117,9 @@ Values conv_integer(OnnxNode& node) {
 
 Values qlinear_conv(OnnxNode& node) {
   Builder& b = node.builder();
-  ValueId sums = convolution(node, 0, 2, 3, 5);
-  if (node.has_input(8)) sums = b.map(Fn::Add, {sums, ranked_input(node, 8, 1, 1)});
-  return {to_channels_first(b, requantize(node, sums))};
+  std::optional<ValueId> bias;
+  if (node.has_input(8)) bias = ranked_input(node, 8, 1, 1);
+  return {to_channels_first(b, requantize(node, convolution(node, 0, 2, 3, 5, bias)))};
 }
 
 }  // namespace

@@ -1,0 +1,154 @@
+// Finds the integer products in a model that spells them as floats between QuantizeLinear and
+// DequantizeLinear.
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/rules.h"
+#include "graph/integer_products.h"
+#include "graph/ops/products.h"
+#include "graph/ops/views.h"
+
+namespace ingot::rules {
+namespace {
+
+// (bytes - zero) * scale
+struct Dequantized {
+  ValueId bytes{};
+  double zero = 0;
+  double scale = 1;
+};
+
+// What is left of `value` without that function of it and a number, which `number` then gets.
+ValueId without(const Site& s, ValueId value, Fn fn, double& number) {
+  const auto found = s.with_number(value, fn);
+  if (!found || s.shape(found->first) != s.shape(value)) return value;
+  number = found->second;
+  return found->first;
+}
+
+std::optional<Dequantized> dequantized(const Site& s, ValueId value) {
+  Dequantized parts;
+  const ValueId real = without(s, without(s, value, Fn::Mul, parts.scale), Fn::Sub, parts.zero);
+  const Values* cast = s.dtype(value) == DType::F32 ? s.arguments(real, Fn::Cast) : nullptr;
+  if (cast == nullptr) return std::nullopt;
+  parts.bytes = cast->front();
+  const DType dtype = s.dtype(parts.bytes);
+  const double zero = parts.zero + (dtype == DType::I8 ? 128 : 0);
+  const bool fits = zero >= 0 && zero <= 255 && zero == std::trunc(zero);
+  if ((dtype != DType::U8 && dtype != DType::I8) || !fits || !std::isfinite(parts.scale)) {
+    return std::nullopt;
+  }
+  return parts;
+}
+
+// The same with views after it, which move to the bytes.
+std::optional<Dequantized> viewed(Site& s, ValueId value, int most_views = 4) {
+  if (!s.producer<Reshape>(value) && !s.producer<Transpose>(value)) return dequantized(s, value);
+  const Node view = *s.graph().producer(value);
+  auto parts = most_views == 0 ? std::nullopt : viewed(s, view.inputs[0], most_views - 1);
+  if (parts) parts->bytes = s.add(view.op, {parts->bytes});
+  return parts;
+}
+
+// Weights arrive as floats, folded with whatever followed their DequantizeLinear. This finds the
+// step of which they are all multiples, to within a few roundings, and the multiples.
+bool find_steps(std::span<const float> weights, std::span<int8_t> bytes, int32_t& zero,
+                float& step) {
+  const auto [low, high] = std::ranges::minmax(weights);
+  float least = INFINITY;
+  for (const float w : weights) least = w != 0 ? std::min(least, std::abs(w)) : least;
+  if (std::isinf(least)) least = 1;
+  const double span = std::max<double>(high, 0) - std::min<double>(low, 0);
+  for (int parts = 1; parts <= 255 && span * parts / least < 255.5; ++parts) {
+    step = least / static_cast<float>(parts);
+    const double gain = 1. / step;
+    const auto lowest = static_cast<int32_t>(std::lrint(low * gain));
+    const auto highest = static_cast<int32_t>(std::lrint(high * gain));
+    zero = lowest < -128 ? -128 - lowest : std::min(127 - highest, 0);
+    size_t i = 0;
+    for (; i < weights.size(); ++i) {
+      const double multiple = weights[i] * gain;
+      const int64_t whole = std::lrint(multiple);
+      if (!(std::abs(multiple - static_cast<double>(whole)) <= 5e-7 * std::abs(multiple))) break;
+      bytes[i] = static_cast<int8_t>(whole + zero);
+    }
+    if (i == weights.size()) return true;
+  }
+  return false;
+}
+
+struct QuantizedWeights {
+  Quantised values;
+  ValueId steps{};
+};
+
+std::optional<QuantizedWeights> as_bytes(Site& s, ValueId weights) {
+  constexpr int64_t kMostDepth = 32768;  // so many products of differences of bytes fit 32 bits
+  const Ints dims = s.known(weights)->dims();
+  const int64_t columns = dims.back();
+  const int64_t depth = s.known(weights)->size() / columns;
+  const Tensor* known = s.known(s.transpose(s.reshape(weights, {depth, columns}), {1, 0}));
+  if (known == nullptr || depth > kMostDepth) return std::nullopt;
+  Tensor bytes(DType::I8, {columns, depth});
+  Tensor zeros(DType::I32, {columns});
+  Tensor steps(DType::F32, {columns});
+  for (int64_t n = 0; n < columns; ++n) {
+    if (!find_steps(known->values<float>().subspan(n * depth, depth),
+                    bytes.mutable_values<int8_t>().subspan(n * depth, depth),
+                    zeros.mutable_values<int32_t>()[n], steps.mutable_values<float>()[n])) {
+      return std::nullopt;
+    }
+  }
+  return QuantizedWeights{
+      {s.reshape(s.transpose(s.constant(bytes), {1, 0}), to_shape(dims)), s.constant(zeros)},
+      s.constant(steps)};
+}
+
+}  // namespace
+
+// (int8(round(x) + a) - b) * s => (uint8(round(x) + a + 128) - (b + 128)) * s
+Replacement make_bytes_unsigned(Site& s) {
+  const auto parts = s.arguments(s.result(), Fn::Mul) ? dequantized(s, s.result()) : std::nullopt;
+  const Values* cast = parts ? s.arguments(parts->bytes, Fn::Cast) : nullptr;
+  if (cast == nullptr || s.dtype(parts->bytes) != DType::I8) return std::nullopt;
+  double zero = 0;
+  const ValueId whole = without(s, cast->front(), Fn::Add, zero);
+  if (s.arguments(whole, Fn::Round) == nullptr || zero != std::trunc(zero)) return std::nullopt;
+  const auto with = [&](Fn fn, ValueId x, double number) {
+    return fn != Fn::Mul && number == 0 ? x : s.map(fn, {x, s.scalar(s.dtype(x), number)});
+  };
+  const ValueId real = s.cast(s.cast(with(Fn::Add, whole, zero + 128), DType::U8), DType::F32);
+  return with(Fn::Mul, with(Fn::Sub, real, parts->zero + 128), parts->scale);
+}
+
+// ((x - p) * s) (w * t) => float((x - p) w) * (s * t), for bytes x and w
+Replacement multiply_quantized(Site& s) {
+  const Conv* conv = s.op<Conv>();
+  if (!is_bare(conv) && !is_bare(s.op<MatMul>())) return std::nullopt;
+  const Tensor* known = s.known(s.operand(1));
+  if (known == nullptr || known->size() == 0) return std::nullopt;
+  const int64_t channels = known->dims().end()[-2];
+  const int64_t columns = known->dims().back();
+  // A word of a panel holds four channels, which groups of one or two would mostly waste.
+  if (conv != nullptr
+          ? conv->groups > 1 && (channels < kBytesPerWord || columns / conv->groups <= 8)
+          : known->size() != channels * columns) {
+    return std::nullopt;
+  }
+  const std::optional<Dequantized> x = viewed(s, s.operand(0));
+  const std::optional<QuantizedWeights> w = x ? as_bytes(s, s.operand(1)) : std::nullopt;
+  if (!w) return std::nullopt;
+
+  const Shape shape = s.shape(s.result());
+  const ValueId zero = s.scalar(DType::I32, x->zero);
+  const Shape rows{1, element_count(std::span(shape).first(shape.size() - 1)), channels};
+  const ValueId sums =
+      conv != nullptr
+          ? convolve_bytes(s, conv->window, conv->groups, {x->bytes, zero}, w->values)
+          : multiply_bytes(s, {s.reshape(x->bytes, rows), zero},
+                           {s.reshape(w->values.values, {1, channels, columns}), w->values.zero});
+  const ValueId gains = s.map(Fn::Mul, {w->steps, s.scalar(DType::F32, x->scale)});
+  return s.reshape(s.map(Fn::Mul, {s.cast(sums, DType::F32), gains}), shape);
+}
+
+}  // namespace ingot::rules

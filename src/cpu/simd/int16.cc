@@ -1,0 +1,211 @@
+// Scales operands and rounds them to 16-bit integers: see cpu/scaling.h.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "cpu/scaling.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/int16.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "cpu/simd/dot-inl.h"
+#include "cpu/simd/scaling-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+namespace {
+
+// Rounding adds at most 28 to a norm, and the root of 2^31 is 46,340.
+constexpr float kMostNorm = 46000;
+constexpr float kMostSize = 16383;
+constexpr float kLeastStep = 0x1p-126F;  // so that its inverse is finite
+
+// What the integer 1 stands for, in numbers with these sums of squares and largest sizes.
+HWY_INLINE Vector step_for(Vector squares, Vector peak) {
+  return hn::Max(hn::Sqrt(squares) * splat(1 / kMostNorm), peak * splat(1 / kMostSize));
+}
+
+// The same for a row whose squares leave the range of floats, and -1 for one with infinities.
+float unusual_step(const RowsToScale& p, int64_t row) {
+  double squares = 0;
+  double peak = 0;
+  for (int64_t k = 0; k < p.count; ++k) {
+    const double v = p.from[(row * p.from_stride) + k] * p.factors[k];
+    squares += v * v;
+    peak = std::max(peak, std::abs(v));
+  }
+  if (!std::isfinite(squares)) return std::isnan(squares) ? NAN : -1;
+  return static_cast<float>(
+      std::max<double>({std::sqrt(squares) / kMostNorm, peak / kMostSize, kLeastStep}));
+}
+
+// Calls `body(word, low, high)` for each two vectors of a row, times their factors.
+template <class Body>
+HWY_INLINE void for_each_pair(const RowsToScale& p, int64_t row, const Body& body) {
+  const float* from = p.from + (row * p.from_stride);
+  const auto read = [&](int64_t k, int64_t count)
+                        HWY_ATTR { return load(from + k, count) * load(p.factors + k, count); };
+  int64_t k = 0;
+  for (; k + (2 * kLanes) <= p.count; k += 2 * kLanes) {
+    [[clang::always_inline]] body(k / 2, read(k, kLanes), read(k + kLanes, kLanes));
+  }
+  for (; k < p.count; k += 2 * kLanes) {
+    [[clang::always_inline]] body(k / 2, read(k, p.count - k),
+                                  read(k + kLanes, std::max<int64_t>(p.count - k - kLanes, 0)));
+  }
+  for (; k < 2 * p.words; k += 2 * kLanes) store(splat(0), p.to + (row * p.to_stride) + (k / 2));
+}
+
+// Writes `convert` of each element, rounded. Returns lanes that add up to the row's pair sum.
+template <class Convert>
+HWY_INLINE WordVector round_row(const RowsToScale& p, int64_t row, const Convert& convert) {
+  static constexpr int32_t kSeconds[] = {0, -1, 0, 0, -1, 0, 0, -1, 0,
+                                         0, -1, 0, 0, -1, 0, 0, -1, 0};
+  const Words d;
+  const auto one_back = hn::IndicesFromVec(d, hn::Iota(d, kLanes - 1));
+  float* to = p.to + (row * p.to_stride);
+  WordVector pairs = hn::Zero(d);
+  WordVector before = pairs;
+  int64_t phase = 0;
+  const auto whole = [&](Vector v) HWY_ATTR { return hn::NearestInt(convert(v)); };
+  for_each_pair(p, row, [&](int64_t word, Vector low, Vector high) HWY_ATTR {
+    const WordVector words = hn::BitCast(
+        d, hn::OrderedDemote2To(hn::Repartition<int16_t, Words>(), whole(low), whole(high)));
+    store(hn::BitCast(Floats(), words), to + word);
+    if constexpr (kMayHaveVnni) {  // no other target multiplies in pairs
+      pairs = add_short_products<false>(pairs, hn::And(words, hn::LoadU(d, kSeconds + phase)),
+                                        hn::TwoTablesLookupLanes(d, before, words, one_back));
+      before = words;
+      phase = phase == 2 ? 0 : phase + 1;
+    }
+  });
+  return pairs;
+}
+
+void round_rows(const RowsToScale& given) {
+  const RowsToScale p = given;
+  const Floats d;
+  for (int64_t first = 0; first < p.rows; first += kLanes) {
+    const int64_t rows = std::min(kLanes, p.rows - first);
+    Vector squares[kLanes];
+    Vector peaks[kLanes];
+    WordVector pairs[kLanes];
+    for (int64_t r = rows; r < kLanes; ++r) {
+      squares[r] = peaks[r] = hn::Zero(d);
+      pairs[r] = hn::Zero(Words());
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      Vector sum = hn::Zero(d);
+      Vector peak = sum;
+      RowsToScale reading = p;
+      reading.words = 0;
+      for_each_pair(reading, first + r, [&](int64_t /*word*/, Vector low, Vector high) HWY_ATTR {
+        sum = sum + hn::MulAdd(low, low, high * high);
+        peak = hn::Max(peak, hn::Max(hn::Abs(low), hn::Abs(high)));
+      });
+      squares[r] = sum;
+      peaks[r] = peak;
+    }
+    const Vector sum = sums_of_lanes(squares);
+    const Vector peak =
+        across_lanes(peaks, [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); });
+    const auto is_usual =
+        hn::Or(hn::And(hn::Gt(sum, splat(0x1p-90F)), hn::Lt(sum, splat(INFINITY))),
+               hn::Eq(sum + peak, splat(0)));
+    float steps[kLanes];
+    float gains[kLanes];
+    store(hn::IfThenElse(is_usual, step_for(sum, peak), splat(NAN)), steps);
+    for (int64_t r = 0; !hn::AllTrue(d, is_usual) && r < rows; ++r) {
+      if (std::isnan(steps[r])) steps[r] = unusual_step(p, first + r);
+    }
+    store(splat(1) / hn::Max(load(steps), splat(kLeastStep)), gains);
+
+    for (int64_t r = 0; r < rows; ++r) {
+      const Vector gain = splat(gains[r]);
+      const auto sign_if_infinite = [](Vector v) HWY_ATTR {
+        return hn::IfThenElseZero(hn::IsInf(v), hn::CopySignToAbs(splat(1), v));
+      };
+      pairs[r] = HWY_UNLIKELY(steps[r] < 0)
+                     ? round_row(p, first + r, sign_if_infinite)
+                     : round_row(p, first + r, [&](Vector v) HWY_ATTR { return v * gain; });
+    }
+    float pair_sums[kLanes];
+    store(hn::BitCast(d, hn::Neg(sums_of_lanes(pairs))), pair_sums);
+    for (int64_t r = 0; r < rows; ++r) p.scales[first + r] = {steps[r], pair_sums[r]};
+  }
+}
+
+// Each row is divided by its size, which moves what the weights ignore out of the input's range.
+bool round_weights(const float* from, int64_t from_stride, int64_t count, float* weights,
+                   const ScaledLayout& layout, int64_t block) {
+  constexpr float kLeastFactor = 0x1p-60F;
+  constexpr float kLeastDensity = 0.2F;
+  const Floats d;
+  const Words di;
+  float* factors = weights + layout.factors(block);
+  if (!measure_rows(from, from_stride, count, layout, factors)) return false;
+  float inverses[ScaledLayout::kMostDepth];
+  for (int64_t k = 0; k < count; ++k) {
+    if (factors[k] != 0) factors[k] = std::max(factors[k], kLeastFactor);
+    inverses[k] = factors[k] != 0 ? 1 / factors[k] : 0;
+  }
+
+  Vector present = hn::Zero(d);
+  int64_t live_columns = 0;
+  for (int64_t n = 0; n < layout.panels * kPanelWidth; n += kLanes) {
+    const float* strip = from + strip_at(n, from_stride);
+    float* to = weights + (block * layout.block_stride()) + strip_at(n, layout.panel_stride());
+    Vector peak = hn::Zero(d);
+    present = present + column_sums(strip, count, [&](Vector w, int64_t k) HWY_ATTR {
+                peak = hn::Max(peak, hn::Abs(w * splat(inverses[k])));
+                return hn::IfThenElseZero(hn::Ne(w, splat(0)), splat(1));
+              });
+    live_columns += hn::CountTrue(d, hn::Gt(peak, splat(0)));
+    const Vector shrink = splat(1) / hn::Max(peak, splat(0x1p-100F));
+    const Vector squares = column_sums(strip, count, [&](Vector w, int64_t k) HWY_ATTR {
+      w = w * splat(inverses[k]) * shrink;
+      return w * w;
+    });
+    const Vector step = hn::Max(step_for(squares, peak * shrink) / shrink, splat(kLeastStep));
+    const Vector gain = splat(1) / step;
+    // No weight rounds to zero, so that an infinite input gives what it would in floats.
+    const auto whole = [&](int64_t k) HWY_ATTR {
+      if (k >= count) return hn::Zero(di);
+      const Vector w = load(strip + (k * kPanelWidth));
+      const Vector size = hn::Max(hn::Abs(w * splat(inverses[k]) * gain), splat(1));
+      return hn::NearestInt(hn::IfThenElseZero(hn::Ne(w, splat(0)), hn::CopySignToAbs(size, w)));
+    };
+    WordVector pair_sum = hn::Zero(di);
+    WordVector before = pair_sum;
+    for (int64_t i = 0; i < layout.block_words; ++i) {
+      const WordVector words =
+          hn::Or(hn::And(whole(2 * i), hn::Set(di, 0xffff)), hn::ShiftLeft<16>(whole((2 * i) + 1)));
+      store(hn::BitCast(d, words), to + (i * kPanelWidth));
+      if (i % 3 == 1) pair_sum = add_short_products<false>(pair_sum, before, words);
+      before = words;
+    }
+    store(hn::BitCast(d, pair_sum), to + (layout.block_words * kPanelWidth));
+    store(step, to + ((layout.block_words + 1) * kPanelWidth));
+  }
+  const auto live_rows = std::count_if(factors, factors + count, [](float f) { return f != 0; });
+  return hn::ReduceSum(d, present) >= kLeastDensity * static_cast<float>(live_rows * live_columns);
+}
+
+ScalingFunctions pick_int16() {
+  return {round_rows, round_weights, integer_product_function(Word::Shorts)};
+}
+
+}  // namespace
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu {
+
+HWY_EXPORT(pick_int16);
+ScalingFunctions int16_functions() { return HWY_DYNAMIC_DISPATCH(pick_int16)(); }
+
+}  // namespace ingot::cpu
+#endif

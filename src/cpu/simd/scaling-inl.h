@@ -1,0 +1,89 @@
+// What the ways of scaling share.
+#if defined(INGOT_CPU_SIMD_SCALING_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef INGOT_CPU_SIMD_SCALING_INL_H
+#undef INGOT_CPU_SIMD_SCALING_INL_H
+#else
+#define INGOT_CPU_SIMD_SCALING_INL_H
+#endif
+
+#include <algorithm>
+
+#include "core/checked.h"
+#include "cpu/scaling.h"
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+
+// Lane i of the result combines all the lanes of vector i. Spoils the vectors.
+template <class V, class Combine>
+HWY_INLINE V across_lanes(V (&vectors)[kLanes], const Combine& combine) {
+  const hn::DFromV<V> d;
+#pragma unroll
+  for (int count = kLanes / 2; count != 0; count /= 2) {
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const V low = vectors[2 * i];
+      const V high = vectors[(2 * i) + 1];
+      vectors[i] = combine(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
+    }
+  }
+  return vectors[0];
+}
+template <class V>
+HWY_INLINE V sums_of_lanes(V (&vectors)[kLanes]) {
+  return across_lanes(vectors, [](V a, V b) HWY_ATTR { return hn::Add(a, b); });
+}
+
+// Where a vector's columns start in panels that lie `stride` apart.
+HWY_INLINE int64_t strip_at(int64_t column, int64_t stride) {
+  return (column / kPanelWidth * stride) + (column % kPanelWidth);
+}
+
+// The sum of `term(row, k)` down a strip.
+template <class Term>
+HWY_INLINE Vector column_sums(const float* strip, int64_t count, const Term& term) {
+  Vector sums[3] = {splat(0), splat(0), splat(0)};
+  for (int64_t k = 0; k < count; k += 3) {
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      if (k + i >= count) break;
+      [[clang::always_inline]] sums[i] =
+          sums[i] + term(load(strip + ((k + i) * kPanelWidth)), k + i);
+    }
+  }
+  return sums[0] + sums[1] + sums[2];
+}
+
+inline constexpr float kDeadColumn = 0x1p-90F;
+
+// The size of each row of a block of weights over that of the largest, with all columns counting
+// alike. Sizes are means of absolute values, which neither overflow nor follow a few outliers.
+// Returns false if the weights are all zero, or some are huge or not finite.
+inline bool measure_rows(const float* from, int64_t from_stride, int64_t count,
+                         const ScaledLayout& layout, float* sizes) {
+  const Floats d;
+  HWY_ALIGN float shares[ScaledLayout::kMostDepth][kLanes];
+  std::fill_n(shares[0], count * kLanes, 0.F);
+  for (int64_t n = 0; n < layout.panels * kPanelWidth; n += kLanes) {
+    const float* strip = from + strip_at(n, from_stride);
+    const Vector size =
+        column_sums(strip, count, [](Vector w, int64_t /*k*/) HWY_ATTR { return hn::Abs(w); });
+    if (!hn::AllTrue(d, hn::Lt(size, splat(0x1p60F)))) return false;
+    const Vector share = hn::IfThenElseZero(hn::Gt(size, splat(kDeadColumn)), splat(1) / size);
+    for (int64_t k = 0; k < count; ++k) {
+      store(hn::MulAdd(hn::Abs(load(strip + (k * kPanelWidth))), share, load(shares[k])),
+            shares[k]);
+    }
+  }
+  std::fill_n(sizes, round_up(layout.block_depth, kPanelWidth), 0.F);
+  for (int64_t k = 0; k < count; ++k) sizes[k] = hn::ReduceSum(d, load(shares[k]));
+  const float largest = *std::max_element(sizes, sizes + layout.block_depth);
+  for (int64_t k = 0; largest != 0 && k < count; ++k) sizes[k] /= largest;
+  return largest != 0;
+}
+
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

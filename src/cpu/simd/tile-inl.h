@@ -1,0 +1,293 @@
+// The register tile behind every matrix product.
+#if defined(INGOT_CPU_SIMD_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef INGOT_CPU_SIMD_TILE_INL_H
+#undef INGOT_CPU_SIMD_TILE_INL_H
+#else
+#define INGOT_CPU_SIMD_TILE_INL_H
+#endif
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/checked.h"
+#include "cpu/backend.h"
+#include "cpu/gemm.h"
+#include "cpu/simd/dot-inl.h"
+#include "cpu/simd/finish-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+
+// How a tile multiplies.
+struct Way {
+  Word word = Word::Float;
+  Pairing pairing = Pairing::None;
+  bool has_vnni = false;
+
+  constexpr bool pairs() const { return pairing != Pairing::None; }
+  constexpr int steps_at_once() const { return pairs() ? 3 : 1; }
+  // A tile takes three quarters of the registers, or fewer if it needs room for sums of pairs or
+  // for products that are not fused.
+  constexpr int most_vectors() const {
+    if (HWY_REGISTERS < 32 || pairing == Pairing::FromMemory || !is_fused()) return 2;
+    return pairs() ? 3 : 4;
+  }
+  constexpr int most_rows(int vectors) const {
+    if (HWY_REGISTERS >= 32) return vectors <= 2 ? 8 : 6;
+    if (word == Word::Shorts) return 5;
+    return is_fused() ? 6 : 4;
+  }
+  constexpr bool is_fused() const { return word == Word::Float ? HWY_NATIVE_FMA : has_vnni; }
+};
+
+inline constexpr int64_t kLine = kPanelWidth * sizeof(float);
+
+// Columns that are as many as a tile's.
+struct Strip {
+  int64_t column = 0;
+  int64_t last_lanes = 0;
+  const float* b = nullptr;
+  // Each step along k fetches from here and moves on, so that the tiles share the next strip.
+  const char* ahead = nullptr;
+  int64_t ahead_step = 0;
+};
+
+HWY_INLINE WordVector as_words(Vector v) { return hn::BitCast(Words(), v); }
+HWY_INLINE Vector as_floats(WordVector v) { return hn::BitCast(Floats(), v); }
+
+// Bytes may lie anywhere.
+HWY_INLINE Vector splat_word(const float* word) {
+  float copy = 0;
+  hwy::CopyBytes<sizeof(float)>(word, &copy);
+  return splat(copy);
+}
+
+template <Way kWay>
+HWY_INLINE Vector add_product(Vector sum, Vector a, Vector b) {
+  if constexpr (kWay.word == Word::Float) {
+    return hn::MulAdd(a, b, sum);
+  } else if constexpr (kWay.word == Word::Shorts) {
+    return as_floats(add_short_products<kWay.has_vnni>(as_words(sum), as_words(a), as_words(b)));
+  } else {
+    return as_floats(add_byte_products<kWay.has_vnni>(as_words(sum), as_words(a), as_words(b)));
+  }
+}
+
+// Three steps along k in two multiplications: (a0 + b1)(a1 + b0) + a2 b2. In assembly, as the order
+// matters, and as some broadcasts must be part of each instruction: on Zen 4, one on its own takes
+// the very pipes that additions of floats need.
+template <Way kWay, int kVectors>
+HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
+                           Vector (&sums)[kVectors]) {
+  constexpr bool kFloats = kWay.word == Word::Float;
+  const auto plus = [](Vector v, const float& x) HWY_ATTR {
+    if constexpr (kWay.pairing == Pairing::FromMemory) {
+      asm volatile("vaddps %2%{1to16%}, %1, %0" : "=v"(v.raw) : "v"(v.raw), "m"(x));
+      return v;
+    } else if constexpr (kFloats) {
+      return v + splat(x);
+    } else {
+      return hn::BitCast(
+          Floats(), hn::Add(as_lanes<int16_t>(as_words(v)), as_lanes<int16_t>(as_words(splat(x)))));
+    }
+  };
+  unrolled<kVectors>([&](int v) HWY_ATTR {
+    if constexpr (kFloats) {
+      asm volatile("vfmadd231ps %2%{1to16%}, %1, %0"
+                   : "+v"(sums[v].raw)
+                   : "v"(b[2][v].raw), "m"(a[2]));
+    } else {
+      asm volatile("vpdpwssd %2%{1to16%}, %1, %0"
+                   : "+v"(sums[v].raw)
+                   : "v"(b[2][v].raw), "m"(a[2]));
+    }
+  });
+  unrolled<kVectors>([&](int v) HWY_ATTR {
+    const Vector left = plus(b[1][v], a[0]);
+    const Vector right = plus(b[0][v], a[1]);
+    if constexpr (kFloats) {
+      asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sums[v].raw) : "v"(left.raw), "v"(right.raw));
+    } else {
+      asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums[v].raw) : "v"(left.raw), "v"(right.raw));
+    }
+  });
+}
+
+template <Way kWay, int kRows, int kVectors>
+HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, int64_t tiles) {
+  constexpr bool kPairs = kWay.pairs();
+  constexpr bool kFloats = kWay.word == Word::Float;
+  constexpr int kSteps = kWay.steps_at_once();
+  const int64_t panel_stride = p.b_panel_stride;
+  const int64_t a_step = kPairs || !kFloats ? kSteps : p.a_depth_stride;
+  const int64_t b_step = kPairs || !kFloats ? kSteps * kPanelWidth : p.b_depth_stride;
+  const auto place = [&](int v) {
+    return (v * kLanes / kPanelWidth * panel_stride) + (v * kLanes % kPanelWidth);
+  };
+  const char* ahead = strip.ahead;
+  for (; tiles != 0; --tiles, row += kRows) {
+    Vector sums[kRows][kVectors];
+    const auto for_each_sum = [&](const auto& body) HWY_ATTR {
+      unrolled<kRows>([&](int r) HWY_ATTR {
+        unrolled<kVectors>([&](int v)
+                               HWY_ATTR { [[clang::always_inline]] sums[r][v] = body(r, v); });
+      });
+    };
+    const auto lanes = [&](int v) { return v == kVectors - 1 ? strip.last_lanes : kLanes; };
+    const auto earlier = [&](int r, int v) HWY_ATTR {
+      return load(p.c + ((row + r) * p.c_row_stride) + strip.column + (v * kLanes), lanes(v));
+    };
+    const auto of_column = [&](const void* values, int v) HWY_ATTR {
+      return load(static_cast<const float*>(values) + strip.column + (v * kLanes), lanes(v));
+    };
+    const bool is_scaled = kPairs || kWay.word == Word::Shorts || (kFloats && p.scales != nullptr);
+    const float* pair_sums = strip.b + (p.depth * kPanelWidth);
+    [[clang::always_inline]] if (kPairs) {
+      for_each_sum([&](int r, int v) HWY_ATTR {
+        const Vector own = splat(p.scales[row + r].pair_sum);
+        const Vector theirs = load(pair_sums + place(v));
+        return kFloats ? own - theirs : as_floats(as_words(own) - as_words(theirs));
+      });
+    } else if (kFloats && p.accumulates && !is_scaled) {
+      for_each_sum(earlier);
+    } else if (kWay.word == Word::Bytes && p.finish.offset != nullptr) {
+      for_each_sum([&](int /*r*/, int v) HWY_ATTR { return of_column(p.finish.offset, v); });
+    } else {
+      for_each_sum([](int /*r*/, int /*v*/) HWY_ATTR { return hn::Zero(Floats()); });
+    }
+
+    const auto fetch = [&](const float* matrix, int64_t stride) {
+      matrix += (row * stride) + strip.column;
+      unrolled<kRows>([&](int r) {
+        for (int n = 0; n < kVectors * kLanes; n += kPanelWidth) {
+          __builtin_prefetch(matrix + (r * stride) + n);
+        }
+      });
+    };
+    [[clang::always_inline]] if (!p.c_is_cached) {
+      fetch(p.c, p.c_row_stride);
+      if (p.finish.addend != nullptr) fetch(p.finish.addend, p.finish.addend_stride);
+    }
+
+    const float* b = strip.b;
+    for (int64_t segment = 0; segment < (kPairs ? 1 : p.segments); ++segment) {
+      const float* a[kRows];
+      if (!kPairs && p.a_table != nullptr) {
+        unrolled<kRows>([&](int r) { a[r] = p.a_table[(segment * p.rows) + row + r] + p.a_skip; });
+      } else {
+        unrolled<kRows>([&](int r) { a[r] = p.a + ((row + r) * p.a_row_stride); });
+      }
+      const int64_t end = kPairs ? p.depth : p.depth * a_step;
+#pragma clang loop unroll(disable)  // unrolled, it spills the sums
+      for (int64_t k = 0; k != end; k += a_step, b += b_step, ahead += strip.ahead_step) {
+        Vector weights[kSteps][kVectors];
+        unrolled<kVectors>([&](int v) HWY_ATTR {
+          unrolled<kSteps>(
+              [&](int i) HWY_ATTR { weights[i][v] = load(b + place(v) + (i * kPanelWidth)); });
+          if (v * kLanes % kPanelWidth == 0) __builtin_prefetch(ahead + (place(v) * 4), 0, 2);
+          if (kPairs) __builtin_prefetch(ahead + (place(v) * 4) + kLine, 0, 2);
+        });
+
+        unrolled<kRows>([&](int r) HWY_ATTR {
+          if constexpr (kPairs) {
+            add_triple<kWay>(a[r] + k, weights, sums[r]);
+          } else {
+            const Vector x = splat_word(a[r] + k);
+            unrolled<kVectors>([&](int v) HWY_ATTR {
+              sums[r][v] = add_product<kWay>(sums[r][v], x, weights[0][v]);
+            });
+          }
+        });
+      }
+    }
+
+    const auto real = [&](int r, int v) HWY_ATTR {
+      return kFloats ? sums[r][v] : hn::ConvertTo(Floats(), as_words(sums[r][v]));
+    };
+    [[clang::always_inline]] if (is_scaled) {
+      for_each_sum([&](int r, int v) HWY_ATTR {
+        return real(r, v) * load(pair_sums + kPanelWidth + place(v)) *
+               splat(p.scales[row + r].inverse);
+      });
+      if (p.accumulates) {
+        for_each_sum([&](int r, int v) HWY_ATTR { return sums[r][v] + earlier(r, v); });
+      }
+    } else if (kWay.word == Word::Bytes && p.finish.converts) {
+      Vector gains[kVectors];
+      unrolled<kVectors>([&](int v) HWY_ATTR {
+        const float* gain = p.finish.gain;
+        gains[v] = gain == nullptr             ? splat(1)
+                   : p.finish.gain_stride == 0 ? splat(*gain)
+                                               : of_column(gain, v);
+      });
+      for_each_sum([&](int r, int v) HWY_ATTR { return real(r, v) * gains[v]; });
+    }
+    finish_tile(sums, p.finish, row, strip.column, p.c, p.c_row_stride, kRows, strip.last_lanes);
+  }
+  strip.ahead = ahead;
+}
+
+template <Way kWay, int kVectors>
+void multiply_strip(const Product& p, Strip strip) {
+  static constexpr auto kByRows = []<int... kLess>(std::integer_sequence<int, kLess...>) {
+    return std::array{multiply_tiles<kWay, kLess + 1, kVectors>...};
+  }(std::make_integer_sequence<int, kWay.most_rows(kVectors)>());
+
+  // The tiles share the shortfall, as one with only a row or two would be slow.
+  const int64_t tiles = ceil_div(p.rows, kWay.most_rows(kVectors));
+  int64_t rows = kWay.most_rows(kVectors);
+  while (tiles * (rows - 1) >= p.rows) --rows;
+  const int64_t tall = p.rows - (tiles * (rows - 1));
+
+  if (strip.ahead == nullptr) {
+    strip.ahead = reinterpret_cast<const char*>(strip.b);
+  } else {
+    strip.ahead_step = std::min<int64_t>(ceil_div(kLine * kWay.steps_at_once(), tiles), 2 * kLine);
+  }
+  kByRows[rows - 1](p, strip, 0, tall);
+  if (tall != tiles) kByRows[rows - 2](p, strip, tall * rows, tiles - tall);
+}
+
+template <Way kWay>
+void multiply_strips(const Product& p) {
+  constexpr int64_t kMost = kWay.most_vectors();
+  static constexpr auto kByVectors = []<int... kLess>(std::integer_sequence<int, kLess...>) {
+    return std::array{multiply_strip<kWay, kLess + 1>...};
+  }(std::make_integer_sequence<int, kMost>());
+
+  const auto panel_at = [&](int64_t column) {
+    return p.b + (column / kPanelWidth * p.b_panel_stride) + (column % kPanelWidth);
+  };
+  for (int64_t column = 0; column < p.columns;) {
+    const int64_t left = ceil_div(p.columns - column, kLanes);
+    const bool evens_out = kLanes == kPanelWidth && left > kMost && left < 2 * kMost;
+    const int64_t vectors = evens_out ? ceil_div(left, 2) : std::min(left, kMost);
+    const int64_t next = column + (vectors * kLanes);
+    const float* ahead = next < p.columns && p.next_b != nullptr ? panel_at(next) : p.next_b;
+    kByVectors[vectors - 1](p, {column, p.columns - next + kLanes, panel_at(column),
+                                reinterpret_cast<const char*>(ahead)});
+    column = next;
+  }
+}
+
+// Calls `body(part, is_odd)` for each run of scaled rows that `is_odd` says the same of.
+template <class Test, class Body>
+void for_each_run(const Product& whole, const Test& is_odd, const Body& body) {
+  if (std::none_of(whole.scales, whole.scales + whole.rows, is_odd)) return body(whole, false);
+  for (int64_t row = 0; row < whole.rows;) {
+    Product p = whole;
+    p.a += row * p.a_row_stride;
+    p.scales += row;
+    p.c += row * p.c_row_stride;
+    p.finish = p.finish.from(row, 0);
+    const bool odd = is_odd(*p.scales);
+    for (p.rows = 0; row < whole.rows && is_odd(whole.scales[row]) == odd; ++row) ++p.rows;
+    body(p, odd);
+  }
+}
+
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
