@@ -16,6 +16,7 @@ from bench.entry_points import SMALLEST, time_entry_points
 from bench.memory import measure_memory
 from bench.operators import time_operators
 from bench.operators_cases import CASES
+from bench.precision import PRECISION_ROWS, measure_precision
 from bench.report import markdown
 from bench.results import Results
 from bench.rows import GROUPS, ROWS
@@ -75,6 +76,11 @@ def _report(options: argparse.Namespace) -> bool:
 
 def _accuracy(options: argparse.Namespace) -> bool:
     return measure_accuracy(list(_select(TRAINED, options.rows).values()))
+
+
+def _precision(options: argparse.Namespace) -> bool:
+    rows = list(_select(PRECISION_ROWS, options.rows).values())
+    return measure_precision(rows, _distinct_thread_counts(options), options.seconds)
 
 
 def _entry_points(options: argparse.Namespace) -> bool:
@@ -137,6 +143,7 @@ _COMMANDS = {
     "speed": _speed,
     "report": _report,
     "accuracy": _accuracy,
+    "precision": _precision,
     "entry-points": _entry_points,
     "check": _check,
     "dropin": _dropin,
@@ -160,6 +167,7 @@ def _parser() -> argparse.ArgumentParser:
         default="speed",
         help="speed (the default) times Ingot beside its peers; report shows the results in "
         "--json again, without measuring; accuracy compares outputs with a float64 reference; "
+        "precision times `fast` and quantised models, and gives their errors; "
         "entry-points times calls from C++ and from Python; check compares the outputs of "
         "every model variant with ONNX Runtime's; dropin runs packages written for onnxruntime on "
         "both engines; memory measures memory and start-up; export only fills the cache of models; "

@@ -1,4 +1,4 @@
-"""The engines behind one interface, all held to float32 and to a given number of threads."""
+"""The engines behind one interface, held to a given precision and number of threads."""
 
 import os
 import sys
@@ -18,6 +18,7 @@ class Engine(ABC):
     """Construction imports the library, so that this is not counted as part of a load."""
 
     package: ClassVar[str]
+    precision: ClassVar[str] = "f32"
     run: Callable[[Tensors], Any]  # set by `load`: the library's own call, which is what is timed
 
     def __init__(self, cache: Path | None = None) -> None:
@@ -40,7 +41,8 @@ class Ingot(Engine):
     package = "ingot"
 
     def load(self, path: Path, threads: int, shapes: Shapes | None = None) -> None:
-        self.run = self.library.load(str(path), threads=threads, cache=False).run
+        options = {} if self.precision == "f32" else {"precision": self.precision}
+        self.run = self.library.load(str(path), threads=threads, cache=False, **options).run
 
     def outputs(self, inputs: Tensors) -> Tensors:
         return dict(self.run(inputs))
@@ -53,6 +55,10 @@ class Ingot(Engine):
 
     def peak_gflops(self, threads: int) -> float:
         return float(self.library.peak_gflops(threads))
+
+
+class IngotFast(Ingot):
+    precision = "fast"
 
 
 class OnnxRuntime(Engine):
@@ -97,14 +103,14 @@ class OpenVino(Engine):
         elif shapes and model.is_dynamic():
             model.reshape({name: self.library.PartialShape(list(s)) for name, s in shapes.items()})
         settings = {
-            "INFERENCE_PRECISION_HINT": "f32",  # the default is bf16 where the CPU has it
+            "INFERENCE_PRECISION_HINT": self.precision,  # the default is bf16 where the CPU has it
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
         }
         compiled = self._core.compile_model(model, "CPU", settings)
         precision = compiled.get_property("INFERENCE_PRECISION_HINT")
-        if precision != self.library.Type.f32:
-            raise RuntimeError(f"OpenVINO chose {precision} instead of f32")
+        if precision != getattr(self.library.Type, self.precision):
+            raise RuntimeError(f"OpenVINO chose {precision} instead of {self.precision}")
         # Sharing spares it the copies of inputs and outputs that the others do not make either.
         self.run = partial(
             compiled.create_infer_request().infer, share_inputs=True, share_outputs=True
@@ -114,8 +120,14 @@ class OpenVino(Engine):
         return {port.any_name: value.copy() for port, value in self.run(inputs).items()}
 
 
+class OpenVinoBf16(OpenVino):
+    precision = "bf16"
+
+
 INGOT = "ingot"
 INGOT_SAVED = "ingot-saved"  # the same engine, given a compiled file in place of the ONNX one
+INGOT_FAST = "ingot-fast"
+OPENVINO_BF16 = "openvino-bf16"
 PEERS = ("onnxruntime", "openvino")
 
 ENGINES: dict[str, type[Engine]] = {
@@ -123,6 +135,8 @@ ENGINES: dict[str, type[Engine]] = {
     INGOT_SAVED: Ingot,
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,
+    INGOT_FAST: IngotFast,
+    OPENVINO_BF16: OpenVinoBf16,
 }
 
 

@@ -5,7 +5,7 @@ from itertools import product
 from random import Random
 
 from bench.tensors import Tensors, read_tensors
-from bench.zoo import CNNS, EXTRAS, MAIN, MODELS, SHIPPED, UNTUNED, Model
+from bench.zoo import CNNS, EXTRAS, MAIN, MODELS, SHIPPED, UNTUNED, VARIED, Model
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ _CORE = (
 _OTHER = (
     _exported("vit-b16"),
     Row("minilm-stream", MODELS["minilm"], "16x256", stream=True),
-    *(Row(name, MODELS[name]) for name in EXTRAS + SHIPPED),
+    *(Row(name, MODELS[name]) for name in EXTRAS + SHIPPED + VARIED),
 )
 _UNTUNED = tuple(Row(name, MODELS[name]) for name in UNTUNED)
 

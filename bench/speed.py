@@ -18,9 +18,9 @@ from bench.flops import count_flops
 from bench.isolation import EngineError, Isolated
 from bench.results import Measurement, Results, RowResult
 from bench.rows import Row
-from bench.tensors import MismatchError, Tensors, require_close
+from bench.tensors import TOLERANCE, MismatchError, Tensors, require_close
 from bench.trial import Trial
-from bench.zoo import CACHE, ExportError
+from bench.zoo import CACHE, QUANTISED, ExportError
 
 _ROUND_SECONDS = 0.08
 _MIN_ROUNDS = 5
@@ -71,11 +71,16 @@ def _file_to_load(engine: str, row: Row, folder: Path) -> Path:
 
 
 def _qualify(
-    engine: str, result: RowResult, trial: Isolated[Trial], path: Path, expected: Tensors
+    engine: str,
+    result: RowResult,
+    trial: Isolated[Trial],
+    path: Path,
+    expected: Tensors,
+    tolerance: float,
 ) -> _Contender:
     load_seconds = trial.call(Trial.load, path, result.threads)
     first_run_seconds, outputs = trial.call(Trial.first_run)
-    error = require_close(outputs, expected)
+    error = require_close(outputs, expected, tolerance)
     return _Contender(engine, result, trial, load_seconds, first_run_seconds, error)
 
 
@@ -93,9 +98,14 @@ def _race(row: Row, contenders: list[_Contender], seconds: float) -> None:
             each.result.measured[each.engine] = each.measurement(row)
 
 
-def _measure_row(
-    row: Row, engines: list[str], thread_counts: list[int], seconds: float
+def measure_row(
+    row: Row,
+    engines: list[str],
+    thread_counts: list[int],
+    seconds: float,
+    tolerance: float = TOLERANCE,
 ) -> list[RowResult]:
+    """Errors are against ONNX Runtime in float32, on the model before any quantisation."""
     results = [RowResult(row.name, threads) for threads in thread_counts]
     try:
         row.model.ensure_cached()
@@ -103,16 +113,16 @@ def _measure_row(
         for result in results:
             result.failures = dict.fromkeys(engines, str(error))
         return results
-    (expected,) = reference_outputs(row.model.path, [row.first_request(row.sample())])
+    original = QUANTISED.get(row.model, row.model)
+    (expected,) = reference_outputs(original.path, [row.first_request(row.sample())])
     # Not in the system's temporary folder: where that is a tmpfs, mapped weights count as private.
     with TemporaryDirectory(dir=CACHE) as folder, ExitStack() as processes:
         contenders = []
         for result, engine in product(results, engines):
-            result.flops = None if row.stream else count_flops(row)
             with _noting_failure(result, engine):
                 path = _file_to_load(engine, row, Path(folder))
                 trial = processes.enter_context(Isolated(partial(Trial, engine, row)))
-                contenders.append(_qualify(engine, result, trial, path, expected))
+                contenders.append(_qualify(engine, result, trial, path, expected, tolerance))
         # The thread counts share a race, because they are compared with each other too.
         _race(row, contenders, seconds * len(results))
     return results
@@ -144,5 +154,7 @@ def measure(
             # A peak from one slow moment of the machine would flatter every engine.
             for threads, peak in peaks.items():
                 peaks[threads] = max(peak, ingot.call(Ingot.peak_gflops, threads))
-            results.rows += _measure_row(row, engines, thread_counts, seconds)
+            for result in measure_row(row, engines, thread_counts, seconds):
+                result.flops = count_flops(row) if result.measured and not row.stream else None
+                results.rows.append(result)
     return results

@@ -30,7 +30,7 @@ def relative_error(actual: Array, expected: Array) -> float:
     return math.inf if math.isnan(error) else error
 
 
-def require_close(actual: Tensors, expected: Tensors) -> float:
+def require_close(actual: Tensors, expected: Tensors, tolerance: float = TOLERANCE) -> float:
     """Returns the largest error of any output, or raises if one is beyond the tolerance."""
     if actual.keys() != expected.keys():
         raise MismatchError(f"outputs are {list(actual)}, expected {list(expected)}")
@@ -42,7 +42,7 @@ def require_close(actual: Tensors, expected: Tensors) -> float:
                 f"{name} is {got.dtype}{list(got.shape)}, expected {want.dtype}{list(want.shape)}"
             )
         error = relative_error(got, want)
-        if error > TOLERANCE:
+        if error > tolerance:
             raise MismatchError(f"{name} has a relative error of {error:.1e}")
         worst = max(worst, error)
     return worst

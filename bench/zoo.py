@@ -67,9 +67,10 @@ CNNS = (
     "convnext-t",
 )
 TRANSFORMERS = ("vit-b16", "bert-base", "whisper-encoder")
-EXTRAS = ("yolo", "unet", "ranker", "mlp", "resnet50-batch16")
+EXTRAS = ("yolo", "unet", "ranker", "mlp", "resnet50-batch16", "gpt2")
+VARIED = ("swin-t", "resnext50", "shufflenetv2", "densenet121", "llama")
 # Architectures and input sizes that came after the kernels and their cost models.
-UNTUNED = ("swin-t", "resnext50", "shufflenetv2", "densenet121", "llama")
+UNTUNED = ("regnety", "inception-v3", "lraspp", "t5-encoder", "wav2vec2")
 SHIPPED = (
     "silero-vad",
     "rapidocr-det",
@@ -90,7 +91,14 @@ MODELS = {
             for shapes, samples in (("fixed", (MAIN,)), ("dynamic", (MAIN, OTHER)))
         ),
         Model("minilm", (MAIN, "1x16", "16x256", "padded")),
-        *(Model(name) for name in EXTRAS + UNTUNED),
+        *(Model(name) for name in EXTRAS + VARIED + UNTUNED),
         *(Model(name, (MAIN, OTHER)) for name in SHIPPED),
     )
+}
+
+# What onnxruntime.quantization makes of these models. They are apart, as no two engines round alike.
+QUANTISED = {
+    Model("minilm-int8"): MODELS["minilm"],
+    Model("bert-base-int8"): MODELS["bert-base.script.fixed"],
+    Model("resnet50-qdq"): MODELS["resnet50.script.fixed"],
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.export.published import PUBLISHED
 from bench.tensors import Tensors
-from bench.zoo import MODELS, Model, staging_folder
+from bench.zoo import MAIN, MODELS, QUANTISED, Model, staging_folder
 
 
 def write_model(model: Model, destination: Path) -> dict[str, Tensors]:
@@ -16,6 +16,10 @@ def write_model(model: Model, destination: Path) -> dict[str, Tensors]:
         content, samples = PUBLISHED[model.name]()
         destination.write_bytes(content)
         return samples
+    if model in QUANTISED:
+        from bench.export.quantised import quantise
+
+        return {MAIN: quantise(model, QUANTISED[model], destination)}
     # Imported late: torch takes seconds to load, and published files do not need it.
     from bench.export.recipes import export_variant
 
@@ -31,4 +35,4 @@ def add_to_cache(model: Model) -> None:
 
 if __name__ == "__main__":
     for model_name in sys.argv[1:]:
-        add_to_cache(MODELS[model_name])
+        add_to_cache(MODELS.get(model_name, Model(model_name)))

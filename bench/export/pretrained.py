@@ -2,7 +2,7 @@
 
 import timm
 from torch import Tensor, nn
-from transformers import BertModel, ViTForImageClassification
+from transformers import BertModel, GPT2Model, ViTForImageClassification
 
 from bench.export.network import Network
 from bench.export.photos import HALF, photos
@@ -57,6 +57,25 @@ class _Bert(nn.Module):
     def forward(self, ids: Tensor, mask: Tensor, types: Tensor) -> tuple[Tensor, Tensor]:
         result = self.bert(input_ids=ids, attention_mask=mask, token_type_ids=types)
         return result.last_hidden_state, result.pooler_output
+
+
+class _Gpt2(nn.Module):
+    REPOSITORY = "openai-community/gpt2"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gpt2 = GPT2Model.from_pretrained(self.REPOSITORY)
+
+    def forward(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.gpt2(input_ids=ids, use_cache=False).last_hidden_state
+        # Large outliers make up most of the hidden state, but little of what the model predicts.
+        logits = hidden[:, -1] @ self.gpt2.wte.weight.T
+        return hidden, logits - logits.mean(-1, keepdim=True)
+
+
+def gpt2() -> Network:
+    ids = tokens(_Gpt2.REPOSITORY, 1, 128)["input_ids"]
+    return Network(_Gpt2(), ["last_hidden_state", "centred_logits"], {MAIN: {"input_ids": ids}})
 
 
 def minilm() -> Network:

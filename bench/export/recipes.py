@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from bench.export import pretrained, untrained, untuned, whisper
+from bench.export import pretrained, untrained, untuned, varied, whisper
 from bench.export.network import Network
 from bench.tensors import Tensors
 from bench.zoo import CNNS, OTHER, Model
@@ -16,6 +16,7 @@ _NETWORKS: dict[str, Callable[[], Network]] = {
     "resnet50-batch16": partial(pretrained.cnn, "resnet50", batch=16),
     "vit-b16": pretrained.vit,
     "bert-base": pretrained.bert,
+    "gpt2": pretrained.gpt2,
     "minilm": pretrained.minilm,
     "whisper-encoder": whisper.encoder,
     "whisper-decoder": whisper.decoder,
@@ -23,11 +24,16 @@ _NETWORKS: dict[str, Callable[[], Network]] = {
     "unet": untrained.unet,
     "ranker": untrained.ranker,
     "mlp": untrained.mlp,
-    "swin-t": untuned.swin,
-    "resnext50": untuned.resnext,
-    "shufflenetv2": untuned.shufflenet,
-    "densenet121": untuned.densenet,
-    "llama": untuned.llama,
+    "swin-t": varied.swin,
+    "resnext50": varied.resnext,
+    "shufflenetv2": varied.shufflenet,
+    "densenet121": varied.densenet,
+    "llama": varied.llama,
+    "regnety": untuned.regnet,
+    "inception-v3": untuned.inception,
+    "lraspp": untuned.lraspp,
+    "t5-encoder": untuned.t5,
+    "wav2vec2": untuned.wav2vec,
 }
 
 

@@ -4,50 +4,51 @@ import timm
 import torch
 from torch import Tensor, nn
 from torchvision import models
-from transformers import LlamaConfig, LlamaModel
+from transformers import T5EncoderModel, Wav2Vec2Model
 
 from bench.export.network import Network
 from bench.export.untrained import calibrated, responsive
 
 
-def swin() -> Network:
-    module = timm.create_model("swin_tiny_patch4_window7_224", img_size=256, window_size=8)
-    return calibrated(module, ["logits"], 256)
+def regnet() -> Network:
+    return calibrated(timm.create_model("regnety_016"), ["logits"], 288)
 
 
-def resnext() -> Network:
-    return calibrated(models.resnext50_32x4d(), ["logits"], 288)
+def inception() -> Network:
+    return calibrated(timm.create_model("inception_v3"), ["logits"], 299)
 
 
-def shufflenet() -> Network:
-    return calibrated(models.shufflenet_v2_x1_0(), ["logits"], 320)
-
-
-def densenet() -> Network:
-    return calibrated(models.densenet121(), ["logits"], 192, batch=2)
-
-
-class _Llama(nn.Module):
-    VOCABULARY = 8000
-
+class _Segmenter(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        config = LlamaConfig(
-            vocab_size=self.VOCABULARY,
-            hidden_size=512,
-            intermediate_size=1376,
-            num_hidden_layers=8,
-            num_attention_heads=8,
-            num_key_value_heads=2,
-            initializer_range=0.05,  # at the default, attention is all but uniform
-        )
-        self.llama = LlamaModel(config)
+        self.network = models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
 
-    def forward(self, ids: Tensor) -> Tensor:
-        hidden: Tensor = self.llama(input_ids=ids, use_cache=False).last_hidden_state
+    def forward(self, image: Tensor) -> Tensor:
+        classes: Tensor = self.network(image)["out"]
+        return classes
+
+
+def lraspp() -> Network:
+    return calibrated(_Segmenter(), ["classes"], 416)
+
+
+class _Encoder(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden: Tensor = self.model(x).last_hidden_state
         return hidden
 
 
-def llama() -> Network:
-    prompt, other = torch.randint(_Llama.VOCABULARY, (2, 1, 300)).numpy()
-    return responsive(_Llama(), ["last_hidden_state"], {"input_ids": prompt}, {"input_ids": other})
+def t5() -> Network:
+    ids, other = torch.randint(32000, (2, 3, 90)).numpy()
+    module = _Encoder(T5EncoderModel.from_pretrained("google-t5/t5-small"))
+    return responsive(module, ["last_hidden_state"], {"input_ids": ids}, {"input_ids": other})
+
+
+def wav2vec() -> Network:
+    sound, other = torch.randn(2, 1, 40000).numpy()
+    module = _Encoder(Wav2Vec2Model.from_pretrained("facebook/wav2vec2-base-960h"))
+    return responsive(module, ["last_hidden_state"], {"sound": sound}, {"sound": other})
