@@ -30,6 +30,7 @@ std::vector<Pass> builtin_passes(const Module& module) {
   };
   std::vector<Rewrite> integers{
       {"make-bytes-unsigned", "Quantises to uint8 in place of int8", make_bytes_unsigned},
+      {"add-quantized", "Adds dequantised values with one scale each", add_quantized},
       {"multiply-quantized", "Multiplies dequantised values as integers", multiply_quantized},
   };
   std::vector<Rewrite> fuse{

@@ -90,10 +90,20 @@ class Packer {
   Replacement operator()(Site& s) {
     if (const auto* conv = s.op<Conv>()) return pack(s, *conv);
     if (const auto* product = s.op<MatMul>()) return pack(s, *product);
+    if (const auto* attention = s.op<Attention>()) return round_operands(s, *attention);
     return std::nullopt;
   }
 
  private:
+  Replacement round_operands(Site& s, Attention op) const {
+    if (op.may_round || precision_ != Precision::Fast ||
+        cpu::multiply_add_cost(Scaling::Int16) > 0.5) {
+      return std::nullopt;
+    }
+    op.may_round = true;
+    return s.add(op, s.node().inputs);
+  }
+
   template <class T>
   Replacement pack(Site& s, T op) {
     const Tensor* weights = s.known(s.operand(1));

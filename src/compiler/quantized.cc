@@ -121,6 +121,28 @@ Replacement make_bytes_unsigned(Site& s) {
   return with(Fn::Mul, with(Fn::Sub, real, parts->zero + 128), parts->scale);
 }
 
+// round(((a - p) * s + (b - q) * t) / u) => round(b * (t / u) + (a * (s / u) + c))
+Replacement add_quantized(Site& s) {
+  const Values* rounded = s.arguments(s.result(), Fn::Round);
+  double unit = 1;
+  const Values* terms =
+      rounded ? s.arguments(without(s, rounded->front(), Fn::Div, unit), Fn::Add) : nullptr;
+  auto a = terms ? dequantized(s, terms->front()) : std::nullopt;
+  auto b = a ? dequantized(s, terms->back()) : std::nullopt;
+  if (!b || !std::isnormal(static_cast<float>(a->scale / unit)) ||
+      !std::isnormal(static_cast<float>(b->scale / unit))) {
+    return std::nullopt;
+  }
+  // The one made last is the one whose kernel can take this on.
+  if (a->bytes < b->bytes) std::swap(a, b);
+  const auto add = [&](const Dequantized& x, ValueId sum) {
+    return s.map(Fn::MulAdd,
+                 {s.cast(x.bytes, DType::F32), s.scalar(DType::F32, x.scale / unit), sum});
+  };
+  const double shift = -((a->zero * a->scale) + (b->zero * b->scale)) / unit;
+  return s.map(Fn::Round, {add(*b, add(*a, s.scalar(DType::F32, shift)))});
+}
+
 // ((x - p) * s) (w * t) => float((x - p) w) * (s * t), for bytes x and w
 Replacement multiply_quantized(Site& s) {
   const Conv* conv = s.op<Conv>();

@@ -37,6 +37,7 @@ Replacement expand_blocks(Site& s);
 
 // quantized.cc
 Replacement make_bytes_unsigned(Site& s);
+Replacement add_quantized(Site& s);
 Replacement multiply_quantized(Site& s);
 
 // fusion.cc

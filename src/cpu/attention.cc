@@ -3,16 +3,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <optional>
 
 #include "core/checked.h"
 #include "cpu/blocking.h"
 #include "cpu/lower.h"
+#include "cpu/rounded_head.h"
 #include "cpu/simd/rows.h"
 
 namespace ingot::cpu {
 namespace {
 
-constexpr int64_t kKeyBlock = 96;
+constexpr int64_t kLeastToRound = 32;    // queries, and keys, for which that pays
 constexpr int64_t kMostLoneQueries = 3;  // as in decoding: too few to fill the lanes of a vector
 
 // One head of one item, as matrices.
@@ -40,14 +43,18 @@ struct Head {
   Block y;
 };
 
+template <class Size>
+Size block_floats(const Size& key_and_value_size) {
+  return (key_and_value_size + (2 * kKeyBlock) + 2) * kQueryBlock;
+}
+
 // The output is [batch, heads, queries, size], like the inputs.
 class AttentionKernel {
  public:
   explicit AttentionKernel(const Attention& op) : op_(op) {}
 
   static Dim scratch_bytes(const Dim& key_size, const Dim& value_size, const Dim& keys) {
-    const Dim blocks = (key_size + value_size + (2 * kKeyBlock) + 2) * kQueryBlock;
-    return max(blocks, keys * kMostLoneHeads) * sizeof(float);
+    return max(block_floats(key_size + value_size), keys * kMostLoneHeads) * sizeof(float);
   }
 
   int64_t prepare(const Call& call) {
@@ -60,7 +67,14 @@ class AttentionKernel {
     const double queries =
         is_lone_ ? 6 : static_cast<double>(round_up(q.dim(2), kPanelWidth)) / blocks_;
     const double cycles = queries * (keys_ + 16) * (key_size_ + value_size_ + 24) / kMacsPerCycle;
-    split_ = Split(q.size(0, 2) * blocks_, cycles, call.threads);
+    rounds_ = op_.may_round && std::min(q.dim(2), keys_) >= kLeastToRound;
+    // Each item rounds its head anew.
+    const int64_t heads = q.size(0, 2);
+    parts_ = !rounds_ ? blocks_
+             : call.threads == 1
+                 ? 1
+                 : std::min(blocks_, call.threads / std::gcd<int64_t>(heads, call.threads));
+    split_ = Split(heads * parts_, cycles * blocks_ / parts_, call.threads);
     return split_.tasks();
   }
 
@@ -69,16 +83,25 @@ class AttentionKernel {
     auto* scratch = reinterpret_cast<float*>(task.scratch);
     const Range range = split_[task.index];
     if (is_lone_) return run_lone(call, range, scratch);
+    std::optional<RoundedHead> rounded;
+    if (rounds_) {
+      rounded.emplace(rounding_, key_size_, value_size_, keys_,
+                      scratch + block_floats(key_size_ + value_size_));
+    }
     for (int64_t piece = range.begin; piece < range.end; ++piece) {
-      const Head head(call, piece / blocks_);
+      const Head head(call, piece / parts_);
       if (keys_ == 0) {
-        for (int64_t i = 0; piece % blocks_ == 0 && i < queries; ++i) {
+        for (int64_t i = 0; piece % parts_ == 0 && i < queries; ++i) {
           std::fill_n(head.y.row<float>(i), value_size_, 0.F);
         }
-      } else {
-        const Range panels = part_of(ceil_div(queries, kPanelWidth), blocks_, piece % blocks_);
+        continue;
+      }
+      if (rounded) rounded->set_keys_and_values(head.k, head.v);
+      const Range blocks = part_of(blocks_, parts_, piece % parts_);
+      for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+        const Range panels = part_of(ceil_div(queries, kPanelWidth), blocks_, block);
         attend(head, {panels.begin * kPanelWidth, std::min(panels.end * kPanelWidth, queries)},
-               scratch);
+               scratch, rounded);
       }
     }
   }
@@ -131,7 +154,8 @@ class AttentionKernel {
     return std::all_of(most, most + queries.size(), [](float score) { return score > kShown; });
   }
 
-  void attend(const Head& head, Range queries, float* scratch) const {
+  void attend(const Head& head, Range queries, float* scratch,
+              std::optional<RoundedHead>& rounded) const {
     const auto take = [&](int64_t rows) {
       return std::exchange(scratch, scratch + (rows * kQueryBlock));
     };
@@ -153,6 +177,7 @@ class AttentionKernel {
     }
     turn(head.q, {0, key_size_}, turned_queries);
     functions_.scale(turned_queries, key_size_, queries.size(), op_.scale);
+    if (rounded) rounded->set_queries(turned_queries, lanes);
 
     const bool has_mask = head.mask.data != nullptr;
     const bool mask_varies = has_mask && head.mask.row_stride != 0;
@@ -160,8 +185,9 @@ class AttentionKernel {
                          .b_depth_stride = kQueryBlock,
                          .b_panel_stride = kPanelWidth,
                          .c_row_stride = kQueryBlock};
+    int64_t index = -1;
     for_each_block({0, keys_}, kKeyBlock, [&](Range keys) {
-      const bool is_first = keys.begin == 0;
+      const bool is_first = ++index == 0;
       if (has_mask && !is_first && is_hidden(head, queries, keys, state.most)) return;
       Product p = common;
       p.rows = keys.size();
@@ -175,7 +201,7 @@ class AttentionKernel {
                      .ahead = {head.v.row<float>(keys.begin),
                                head.k.row<float>(keys.end < keys_ ? keys.end : 0)},
                      .ahead_stride = {head.v.row_stride, head.k.row_stride},
-                     .ahead_size = std::max(key_size_, value_size_)};
+                     .ahead_size = rounded ? 0 : std::max(key_size_, value_size_)};
       if (mask_varies) {
         turn(head.mask, keys, turned_mask);
         p.finish = {.addend = turned_mask, .addend_stride = kQueryBlock};
@@ -183,7 +209,7 @@ class AttentionKernel {
         block.mask = head.mask.row<float>(0) + (keys.begin * head.mask.column_stride);
         block.mask_stride = head.mask.column_stride;
       }
-      multiply_(p);
+      rounded ? rounded->score(p, keys) : multiply_(p);
       functions_.weigh(state, block, is_first);
 
       p = common;
@@ -195,7 +221,7 @@ class AttentionKernel {
       p.b = scores;
       p.c = state.values;
       p.accumulates = !is_first;
-      multiply_(p);
+      rounded ? rounded->add_values(p, index, keys, scores) : multiply_(p);
     });
     functions_.conclude(state, op_.zero_nan_rows);
     const Block turned = block_at(state.values, 1, kQueryBlock);
@@ -208,12 +234,15 @@ class AttentionKernel {
   BlockFunction copy_ = copy_function(sizeof(float));
   AttentionFunctions functions_ = attention_functions();
   RowFunctions rows_ = row_functions();
+  RoundedHead::Functions rounding_;
 
   int64_t keys_ = 0;
   int64_t key_size_ = 0;
   int64_t value_size_ = 0;
   bool is_lone_ = false;
   int64_t blocks_ = 0;  // of one head's queries
+  int64_t parts_ = 0;   // that they form, each an item of work
+  bool rounds_ = false;
   Split split_;
 };
 
@@ -232,7 +261,14 @@ void lower(const Attention& op, Lowering& l) {
   if (l.input_count() == 4) launch.in.push_back(l.input(3));
   launch.scratch = AttentionKernel::scratch_bytes(q.dim(3), v.dim(3), v.dim(2));
   launch.flops = 2 * q.dim(0) * q.dim(1) * q.dim(2) * v.dim(2) * (q.dim(3) + v.dim(3));
-  l.emit(AttentionKernel(op), std::move(launch));
+  Attention lowered = op;
+  lowered.may_round = op.may_round && RoundedHead::suits(q.dim(3), v.dim(3));
+  if (lowered.may_round) {
+    launch.scratch =
+        launch.scratch + RoundedHead::scratch_bytes(q.dim(3).value(), v.dim(3).value(), v.dim(2));
+    describe_product(launch, Storage::Int16);
+  }
+  l.emit(AttentionKernel(lowered), std::move(launch));
 }
 
 }  // namespace ingot::cpu

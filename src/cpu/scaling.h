@@ -45,6 +45,12 @@ struct ScalingFunctions {
   ProductFunction multiply;
 };
 
+// Rounds `count` rows of whole panels to one block of Int16 weights, with no factors. That is quick
+// enough for each run.
+using RoundingFunction = void (*)(const Block& from, int64_t count, int64_t columns, float* weights,
+                                  const ScaledLayout& layout);
+RoundingFunction column_rounding_function();
+
 ScalingFunctions balance_functions();
 ScalingFunctions int16_functions();
 inline ScalingFunctions scaling_functions(Scaling scaling) {

@@ -260,9 +260,9 @@ Array attended(const Attention& op, const std::vector<Array>& in) {
 }
 
 TEST(Attention, WithGroupsAndMasks) {
-  for_each_seed(30, [](Generator& g) {
-    const Attention op{0.3F, g.coin()};
-    const Ints n{g.integer(1, 2), g.integer(1, 2), g.size(g.pick({2, 70})),
+  for_each_seed(60, [](Generator& g) {
+    const Attention op{0.3F, g.coin(), g.coin()};
+    const Ints n{g.integer(1, 2), g.integer(1, 2), g.size(g.pick({2, 70, 140})),
                  g.size(g.pick({3, 70, 300})), g.size(66)};
     const auto [batch, groups, queries, keys, depth] = std::tie(n[0], n[1], n[2], n[3], n[4]);
     const int64_t heads = groups * g.integer(1, 2);
@@ -276,7 +276,7 @@ TEST(Attention, WithGroupsAndMasks) {
         if (value < -1) value = -std::numeric_limits<double>::infinity();
       }
     }
-    expect_result(inputs, op, attended(op, inputs), 5e-6);
+    expect_result(inputs, op, attended(op, inputs), op.may_round ? 3e-4 : 5e-6);
   });
 }
 

@@ -7,6 +7,7 @@
 namespace ingot::cpu {
 
 inline constexpr int64_t kQueryBlock = 64;  // the row stride of those matrices
+inline constexpr int64_t kKeyBlock = 96;
 
 // The softmax so far, over the keys that have been seen.
 struct RunningSoftmax {

@@ -259,12 +259,26 @@ struct FromFloat {
   }
 };
 
+template <class To>
+struct Rounding {
+  static HWY_INLINE auto of(Vector x, auto... zero) {
+    x = hn::Round(x);
+    ((x = hn::Add(x, zero)), ...);
+    return FromFloat<To>::of(x);
+  }
+};
+
 template <Fn kScaling, class To>
 struct Quantizing {
   static HWY_INLINE auto of(Vector x, Vector scale, auto... zero) {
-    Vector whole = hn::Round(compute<kScaling>(x, scale));
-    ((whole = hn::Add(whole, zero)), ...);
-    return FromFloat<To>::of(whole);
+    return Rounding<To>::of(compute<kScaling>(x, scale), zero...);
+  }
+};
+
+template <class From>
+struct AddingScaled {
+  static HWY_INLINE Vector of(auto x, Vector scale, Vector addend) {
+    return hn::MulAdd(ToFloat<From>::of(x), scale, addend);
   }
 };
 
@@ -282,9 +296,12 @@ BlockFunction integer_chain(std::span<const Fn> chain, bool to_float) {
   using enum Fn;
   const auto is = [&](std::initializer_list<Fn> fns) { return std::ranges::equal(chain, fns); };
   if (to_float) {
+    if (is({Cast, MulAdd})) return apply<AddingScaled<Whole>, float, Whole, float, float>;
     if (is({Cast, Mul})) return apply<Dequantizing<Whole>, float, Whole, float>;
     return is({Cast, Sub, Mul}) ? apply<Dequantizing<Whole>, float, Whole, float, float> : nullptr;
   }
+  if (is({Round, Cast})) return apply<Rounding<Whole>, Whole, float>;
+  if (is({Round, Add, Cast})) return apply<Rounding<Whole>, Whole, float, float>;
   if (is({Div, Round, Cast})) return apply<Quantizing<Div, Whole>, Whole, float, float>;
   if (is({Div, Round, Add, Cast})) return apply<Quantizing<Div, Whole>, Whole, float, float, float>;
   if (is({Mul, Round, Add, Cast})) return apply<Quantizing<Mul, Whole>, Whole, float, float, float>;

@@ -27,7 +27,16 @@ HWY_INLINE Vector step_for(Vector squares, Vector peak) {
   return hn::Max(hn::Sqrt(squares) * splat(1 / kMostNorm), peak * splat(1 / kMostSize));
 }
 
-// The same for a row whose squares leave the range of floats, and -1 for one with infinities.
+HWY_INLINE auto is_in_range(Vector squares) {
+  return hn::And(hn::Gt(squares, splat(0x1p-90F)), hn::Lt(squares, splat(INFINITY)));
+}
+
+// The low half of each word is the product, rounded.
+HWY_INLINE WordVector nearest(Vector v, Vector gain) {
+  return hn::BitCast(Words(), hn::MulAdd(v, gain, splat(kRounder)));
+}
+
+// The step of a row whose squares leave the range of floats, and -1 for one with infinities.
 float unusual_step(const RowsToScale& p, int64_t row) {
   double squares = 0;
   double peak = 0;
@@ -58,7 +67,7 @@ HWY_INLINE void for_each_pair(const RowsToScale& p, int64_t row, const Body& bod
   for (; k < 2 * p.words; k += 2 * kLanes) store(splat(0), p.to + (row * p.to_stride) + (k / 2));
 }
 
-// Writes `convert` of each element, rounded. Returns lanes that add up to the row's pair sum.
+// Writes `convert` of each element. Returns lanes that add up to the row's pair sum.
 template <class Convert>
 HWY_INLINE WordVector round_row(const RowsToScale& p, int64_t row, const Convert& convert) {
   static constexpr int32_t kSeconds[] = {0, -1, 0, 0, -1, 0, 0, -1, 0,
@@ -69,10 +78,10 @@ HWY_INLINE WordVector round_row(const RowsToScale& p, int64_t row, const Convert
   WordVector pairs = hn::Zero(d);
   WordVector before = pairs;
   int64_t phase = 0;
-  const auto whole = [&](Vector v) HWY_ATTR { return hn::NearestInt(convert(v)); };
+  const auto whole = [&](Vector v) HWY_ATTR { return as_lanes<uint32_t>(convert(v)); };
   for_each_pair(p, row, [&](int64_t word, Vector low, Vector high) HWY_ATTR {
     const WordVector words = hn::BitCast(
-        d, hn::OrderedDemote2To(hn::Repartition<int16_t, Words>(), whole(low), whole(high)));
+        d, hn::OrderedTruncate2To(hn::Repartition<uint16_t, Words>(), whole(low), whole(high)));
     store(hn::BitCast(Floats(), words), to + word);
     if constexpr (kMayHaveVnni) {  // no other target multiplies in pairs
       pairs = add_short_products<false>(pairs, hn::And(words, hn::LoadU(d, kSeconds + phase)),
@@ -111,9 +120,7 @@ void round_rows(const RowsToScale& given) {
     const Vector sum = sums_of_lanes(squares);
     const Vector peak =
         across_lanes(peaks, [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); });
-    const auto is_usual =
-        hn::Or(hn::And(hn::Gt(sum, splat(0x1p-90F)), hn::Lt(sum, splat(INFINITY))),
-               hn::Eq(sum + peak, splat(0)));
+    const auto is_usual = hn::Or(is_in_range(sum), hn::Eq(sum + peak, splat(0)));
     float steps[kLanes];
     float gains[kLanes];
     store(hn::IfThenElse(is_usual, step_for(sum, peak), splat(NAN)), steps);
@@ -125,15 +132,60 @@ void round_rows(const RowsToScale& given) {
     for (int64_t r = 0; r < rows; ++r) {
       const Vector gain = splat(gains[r]);
       const auto sign_if_infinite = [](Vector v) HWY_ATTR {
-        return hn::IfThenElseZero(hn::IsInf(v), hn::CopySignToAbs(splat(1), v));
+        return nearest(hn::IfThenElseZero(hn::IsInf(v), hn::CopySignToAbs(splat(1), v)), splat(1));
       };
       pairs[r] = HWY_UNLIKELY(steps[r] < 0)
                      ? round_row(p, first + r, sign_if_infinite)
-                     : round_row(p, first + r, [&](Vector v) HWY_ATTR { return v * gain; });
+                     : round_row(p, first + r, [&](Vector v) HWY_ATTR { return nearest(v, gain); });
     }
     float pair_sums[kLanes];
     store(hn::BitCast(d, hn::Neg(sums_of_lanes(pairs))), pair_sums);
     for (int64_t r = 0; r < rows; ++r) p.scales[first + r] = {steps[r], pair_sums[r]};
+  }
+}
+
+// Writes a vector's columns of a block of weights, whose row k is `whole(k)`.
+template <class Whole>
+HWY_INLINE void write_strip(const Whole& whole, Vector step, float* to, int64_t words) {
+  const auto write = [&](int64_t i) HWY_ATTR {
+    const auto low = as_lanes<int16_t>(whole(2 * i));
+    const auto high = as_lanes<int16_t>(hn::ShiftLeft<16>(whole((2 * i) + 1)));
+    store(hn::BitCast(Floats(), hn::OddEven(high, low)), to + (i * kPanelWidth));
+    return hn::BitCast(Words(), hn::OddEven(high, low));
+  };
+  WordVector pair_sum = hn::Zero(Words());
+  for (int64_t i = 0; i < words; i += 3) [[clang::always_inline]] {
+    const WordVector first = write(i);
+    pair_sum = add_short_products<false>(pair_sum, first, write(i + 1));
+    write(i + 2);
+  }
+  store(hn::BitCast(Floats(), pair_sum), to + (words * kPanelWidth));
+  store(step, to + ((words + 1) * kPanelWidth));
+}
+
+void round_columns(const Block& given, int64_t count, int64_t columns, float* weights,
+                   const ScaledLayout& layout) {
+  const int64_t stride = given.row_stride;
+  for (int64_t n = 0; n < columns; n += kLanes) {
+    const float* from = given.row<float>(0) + n;
+    Vector squares = splat(0);
+    Vector peak = squares;
+    for (int64_t k = 0; k < count; k += 2) {
+      const Vector first = load(from + (k * stride));
+      const Vector second = k + 1 < count ? load(from + ((k + 1) * stride)) : splat(0);
+      squares = squares + hn::MulAdd(first, first, second * second);
+      peak = hn::Max(peak, hn::Max(hn::Abs(first), hn::Abs(second)));
+    }
+    // Where the squares leave the range of floats, the peak bounds the norm.
+    const Vector bound = peak * splat(std::sqrt(std::max<float>(count, 8)) / kMostNorm);
+    const Vector step = hn::IfThenElse(
+        is_in_range(squares), step_for(squares, peak),
+        hn::IfThenElse(hn::IsNaN(squares), squares, hn::Max(bound, splat(kLeastStep))));
+    const Vector gain = splat(1) / step;
+    const auto whole = [&](int64_t k) HWY_ATTR {
+      return k < count ? nearest(load(from + (k * stride)), gain) : hn::Zero(Words());
+    };
+    write_strip(whole, step, weights + strip_at(n, layout.panel_stride()), layout.block_words);
   }
 }
 
@@ -175,24 +227,15 @@ bool round_weights(const float* from, int64_t from_stride, int64_t count, float*
       if (k >= count) return hn::Zero(di);
       const Vector w = load(strip + (k * kPanelWidth));
       const Vector size = hn::Max(hn::Abs(w * splat(inverses[k]) * gain), splat(1));
-      return hn::NearestInt(hn::IfThenElseZero(hn::Ne(w, splat(0)), hn::CopySignToAbs(size, w)));
+      return nearest(hn::IfThenElseZero(hn::Ne(w, splat(0)), hn::CopySignToAbs(size, w)), splat(1));
     };
-    WordVector pair_sum = hn::Zero(di);
-    WordVector before = pair_sum;
-    for (int64_t i = 0; i < layout.block_words; ++i) {
-      const WordVector words =
-          hn::Or(hn::And(whole(2 * i), hn::Set(di, 0xffff)), hn::ShiftLeft<16>(whole((2 * i) + 1)));
-      store(hn::BitCast(d, words), to + (i * kPanelWidth));
-      if (i % 3 == 1) pair_sum = add_short_products<false>(pair_sum, before, words);
-      before = words;
-    }
-    store(hn::BitCast(d, pair_sum), to + (layout.block_words * kPanelWidth));
-    store(step, to + ((layout.block_words + 1) * kPanelWidth));
+    write_strip(whole, step, to, layout.block_words);
   }
   const auto live_rows = std::count_if(factors, factors + count, [](float f) { return f != 0; });
   return hn::ReduceSum(d, present) >= kLeastDensity * static_cast<float>(live_rows * live_columns);
 }
 
+RoundingFunction pick_column_rounding() { return round_columns; }
 ScalingFunctions pick_int16() {
   return {round_rows, round_weights, integer_product_function(Word::Shorts)};
 }
@@ -203,6 +246,9 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ingot::cpu {
+
+HWY_EXPORT(pick_column_rounding);
+RoundingFunction column_rounding_function() { return HWY_DYNAMIC_DISPATCH(pick_column_rounding)(); }
 
 HWY_EXPORT(pick_int16);
 ScalingFunctions int16_functions() { return HWY_DYNAMIC_DISPATCH(pick_int16)(); }

@@ -74,44 +74,50 @@ HWY_INLINE Vector add_product(Vector sum, Vector a, Vector b) {
   }
 }
 
-// Three steps along k in two multiplications: (a0 + b1)(a1 + b0) + a2 b2. In assembly, as the order
-// matters, and as some broadcasts must be part of each instruction: on Zen 4, one on its own takes
-// the very pipes that additions of floats need.
+// The steps of paired products are in assembly, as their order matters.
+template <Way kWay>
+HWY_INLINE void add_product_in_order(Vector& sum, Vector a, Vector b) {
+  if constexpr (kWay.word == Word::Float) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  }
+}
+
+// Three steps along k in two multiplications: (a0 + b1)(a1 + b0) + a2 b2.
 template <Way kWay, int kVectors>
 HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
                            Vector (&sums)[kVectors]) {
-  constexpr bool kFloats = kWay.word == Word::Float;
-  const auto plus = [](Vector v, const float& x) HWY_ATTR {
-    if constexpr (kWay.pairing == Pairing::FromMemory) {
+  if constexpr (kWay.pairing == Pairing::FromMemory) {
+    // The broadcast must be part of each instruction. On its own, on Zen 4, it takes the very pipes
+    // that additions of floats need.
+    const auto plus = [](Vector v, const float& x) HWY_ATTR {
       asm volatile("vaddps %2%{1to16%}, %1, %0" : "=v"(v.raw) : "v"(v.raw), "m"(x));
       return v;
-    } else if constexpr (kFloats) {
-      return v + splat(x);
-    } else {
-      return hn::BitCast(
-          Floats(), hn::Add(as_lanes<int16_t>(as_words(v)), as_lanes<int16_t>(as_words(splat(x)))));
-    }
-  };
-  unrolled<kVectors>([&](int v) HWY_ATTR {
-    if constexpr (kFloats) {
+    };
+    unrolled<kVectors>([&](int v) HWY_ATTR {
       asm volatile("vfmadd231ps %2%{1to16%}, %1, %0"
                    : "+v"(sums[v].raw)
                    : "v"(b[2][v].raw), "m"(a[2]));
-    } else {
-      asm volatile("vpdpwssd %2%{1to16%}, %1, %0"
-                   : "+v"(sums[v].raw)
-                   : "v"(b[2][v].raw), "m"(a[2]));
-    }
-  });
-  unrolled<kVectors>([&](int v) HWY_ATTR {
-    const Vector left = plus(b[1][v], a[0]);
-    const Vector right = plus(b[0][v], a[1]);
-    if constexpr (kFloats) {
-      asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sums[v].raw) : "v"(left.raw), "v"(right.raw));
-    } else {
-      asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums[v].raw) : "v"(left.raw), "v"(right.raw));
-    }
-  });
+    });
+    unrolled<kVectors>([&](int v) HWY_ATTR {
+      const Vector left = plus(b[1][v], a[0]);
+      add_product_in_order<kWay>(sums[v], left, plus(b[0][v], a[1]));
+    });
+  } else {
+    const auto plus = [](Vector v, Vector x) HWY_ATTR {
+      if constexpr (kWay.word == Word::Float) return v + x;
+      return hn::BitCast(Floats(), as_lanes<int16_t>(as_words(v)) + as_lanes<int16_t>(as_words(x)));
+    };
+    const Vector third = splat(a[2]);
+    unrolled<kVectors>([&](int v)
+                           HWY_ATTR { add_product_in_order<kWay>(sums[v], b[2][v], third); });
+    const Vector first = splat(a[0]);
+    const Vector second = splat(a[1]);
+    unrolled<kVectors>([&](int v) HWY_ATTR {
+      add_product_in_order<kWay>(sums[v], plus(b[1][v], first), plus(b[0][v], second));
+    });
+  }
 }
 
 template <Way kWay, int kRows, int kVectors>

@@ -128,8 +128,9 @@ struct Attention {
   static constexpr std::string_view kName = "Attention";
   float scale = 1;
   bool zero_nan_rows = false;  // a row whose softmax is NaN, as when all masked, has zero weights
+  bool may_round = false;      // its products' operands to 16-bit integers
 
-  auto fields() { return std::tie(scale, zero_nan_rows); }
+  auto fields() { return std::tie(scale, zero_nan_rows, may_round); }
   Types infer(Inference& in) const;
 };
 
