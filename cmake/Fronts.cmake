@@ -35,6 +35,12 @@ foreach(name IN LISTS python_sources)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python/ingot/${name}" "${package}/${name}" SYMBOLIC)
 endforeach()
 
+# As an installed package has, so that torch.compile finds the back end.
+set(metadata "${PROJECT_BINARY_DIR}/python/ingot_engine-${PROJECT_VERSION}.dist-info")
+file(WRITE "${metadata}/METADATA"
+  "Metadata-Version: 2.1\nName: ingot-engine\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE "${metadata}/entry_points.txt" "[torch_dynamo_backends]\ningot = ingot._torch:backend\n")
+
 add_custom_target(product DEPENDS ingot_cli _native)
 if(SKBUILD)
   install(TARGETS _native DESTINATION ingot COMPONENT wheel EXCLUDE_FROM_ALL)
@@ -70,7 +76,7 @@ function(ingot_c_library name file source layer)
 endfunction()
 
 ingot_c_library(ingot ingot src/capi/open_full.cc ingot_full)
-ingot_c_library(runtime ingot-runtime src/capi/open_runtime.cc ingot_runtime)
+ingot_c_library(runtime ingot-runtime src/capi/open_runtime.cc ingot_extend)
 
 install(TARGETS ingot_cli)
 install(DIRECTORY include/ TYPE INCLUDE)

@@ -9,7 +9,7 @@ target_sources(ingot_format PRIVATE "${generated}/header_generated.h")
 target_include_directories(ingot_format SYSTEM PRIVATE "${generated}")
 target_link_libraries(ingot_format PRIVATE flatbuffers::flatbuffers)
 
-set(layers core graph format plan cpu runtime compiler onnx engine)
+set(layers core graph format plan cpu runtime extend compiler onnx engine)
 list(TRANSFORM layers REPLACE ".+" "$<TARGET_FILE:ingot_\\0>")
 add_custom_command(OUTPUT "${generated}/fingerprint.cc"
   COMMAND "${CMAKE_COMMAND}" "-DINPUTS=${layers}" "-DVERSION=${PROJECT_VERSION}"

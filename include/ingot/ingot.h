@@ -84,11 +84,14 @@ INGOT_API const char* ingot_version(void);
 /* The message of the latest failure on this thread, valid until the next. */
 INGOT_API const char* ingot_last_error(void);
 
-/* Each of these three gives a model for ingot_model_free. Zero threads are one for each core. The
+/* Each of these four gives a model for ingot_model_free. Zero threads are one for each core. The
  * runtime-only library answers INGOT_UNSUPPORTED to an ONNX model. */
 INGOT_API ingot_status ingot_model_compile(const char* path, const ingot_option* options,
                                            size_t count, int threads, ingot_model** model);
 INGOT_API ingot_status ingot_model_load(const char* path, int threads, ingot_model** model);
+/* A .ingot file takes only the option "plugin". */
+INGOT_API ingot_status ingot_model_load_with(const char* path, const ingot_option* options,
+                                             size_t count, int threads, ingot_model** model);
 /* The memory must outlive the model and its contexts, unchanged. The weights of a .ingot are read
  * where they are if `data` is aligned to 64 bytes, and are copied otherwise. */
 INGOT_API ingot_status ingot_model_load_memory(const void* data, size_t nbytes, int threads,

@@ -16,7 +16,8 @@ namespace ingot::inline v1 {
 
 class Error : public std::runtime_error {
  public:
-  explicit Error(ingot_status status) : std::runtime_error(ingot_last_error()), status_(status) {}
+  explicit Error(ingot_status status, const char* message = ingot_last_error())
+ : std::runtime_error(message), status_(status) {}
   ingot_status status() const { return status_; }
 
  private:
@@ -72,12 +73,18 @@ using Report = std::unique_ptr<const ingot_report, Free<ingot_report_free>>;
 
 class Model {
  public:
+  explicit Model(ingot_model* adopted) : handle_(adopted) {}
+
   static Model compile(const std::string& path, std::span<const ingot_option> options = {},
                        int threads = 0) {
     return {ingot_model_compile, path.c_str(), options.data(), options.size(), threads};
   }
   static Model load(const std::string& path, int threads = 0) {
     return {ingot_model_load, path.c_str(), threads};
+  }
+  static Model load(const std::string& path, std::span<const ingot_option> options,
+                    int threads = 0) {
+    return {ingot_model_load_with, path.c_str(), options.data(), options.size(), threads};
   }
   static Model load(std::span<const std::byte> memory, int threads = 0) {
     return {ingot_model_load_memory, memory.data(), memory.size(), threads};

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from ingot import _native
 from ingot._arrays import Array, convert
@@ -12,6 +12,9 @@ from ingot._describe import Memory, Port, TensorDesc, memory_from
 from ingot._device import DeviceTensor, adopt_anywhere, is_on_device
 from ingot._errors import InvalidArgument
 from ingot._options import Options, native_options, size
+
+if TYPE_CHECKING:
+    from ingot._torch import CompiledModule
 
 Path = str | os.PathLike[str]
 Values = Mapping[str, Any]
@@ -154,13 +157,17 @@ class Model(_Runner):
         self._native.save(_encoded(path), b"" if side_file is None else _encoded(side_file))
 
 
+def thread_count(threads: int | None) -> int:
+    try:
+        return 0 if threads is None else size(threads)
+    except (TypeError, ValueError) as error:
+        raise InvalidArgument(f"threads={threads!r}: {error}") from error
+
+
 def _open(
     source: Path | bytes, options: Options, threads: int | None, *, compiles: bool, cache: bool
 ) -> Model:
-    try:
-        count = 0 if threads is None else size(threads)
-    except (TypeError, ValueError) as error:
-        raise InvalidArgument(f"threads={threads!r}: {error}") from error
+    count = thread_count(threads)
     if isinstance(source, bytes | bytearray | memoryview):
         data, is_path = bytes(source), False
     else:
@@ -168,11 +175,34 @@ def _open(
     return Model(_native.open(data, is_path, native_options(options), count, compiles, cache))
 
 
+@overload
 def compile(
     source: Path | bytes, *, threads: int | None = None, **options: Unpack[Options]
-) -> Model:
-    """Compiles an ONNX model, given as a path or as bytes."""
-    return _open(source, options, threads, compiles=True, cache=False)
+) -> Model: ...
+@overload
+def compile(
+    source: Any, example_inputs: Any, *, threads: int | None = None, **options: Unpack[Options]
+) -> "CompiledModule": ...
+
+
+def compile(
+    source: Any,
+    example_inputs: Any = None,
+    *,
+    threads: int | None = None,
+    **options: Unpack[Options],
+) -> "Model | CompiledModule":
+    """Compiles an ONNX model, given as a path or as bytes, or a PyTorch module.
+
+    A module's `example_inputs` are a tensor, a tuple of arguments or a dict of keyword arguments.
+    """
+    if example_inputs is None and not hasattr(source, "forward"):
+        return _open(source, options, threads, compiles=True, cache=False)
+    if example_inputs is None or not hasattr(source, "forward"):
+        raise InvalidArgument("a PyTorch module needs example inputs, and an ONNX model takes none")
+    from ingot._torch import CompiledModule
+
+    return CompiledModule(source, example_inputs, {"threads": threads, **options})
 
 
 def load(

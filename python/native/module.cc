@@ -14,6 +14,8 @@
 #include "arrays.h"
 #include "cpu/backend.h"
 #include "engine/engine.h"
+#include "engine/graph_builder.h"
+#include "extension.h"
 #include "flow.h"
 #include "gil.h"
 #include "runtime/control.h"
@@ -201,7 +203,18 @@ NativeModel open_model(const nb::bytes& source, bool is_path, const CompileOptio
   return NativeModel(std::move(model));
 }
 
+NativeModel compile_graph(const GraphBuilder& graph, int64_t threads) {
+  Module built = graph.module();
+  std::shared_ptr<Model> model;
+  {
+    const WithoutGil release;
+    model = compile_model(std::move(built), graph.options(), resolve_threads(threads));
+  }
+  return NativeModel(std::move(model));
+}
+
 void bind_model(nb::module_& module) {
+  module.def("compile_graph", compile_graph);
   module.def("open", open_model);
   nb::class_<NativeModel>(module, "Model")
       .def("threads", [](const NativeModel& self) { return self->threads(); })
@@ -318,6 +331,7 @@ NB_MODULE(_native, module) {
   bind_options(module);
   bind_model(module);
   bind_context(module);
+  bind_extension(module);
   bind_flows(module);
   module.attr("version") = INGOT_VERSION;
   module.def("onnx_operators", operator_list);

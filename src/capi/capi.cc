@@ -67,6 +67,12 @@ std::span<T> items(T* first, size_t count, std::string_view what) {
   return {count != 0 ? not_null(first, what) : first, count};
 }
 
+Options checked_options(const ingot_option* options, size_t count) {
+  const Options all = items(options, count, "the list of options");
+  for (const ingot_option& option : all) not_null(option.key, "an option's key");
+  return all;
+}
+
 template <class Body>
 ingot_status with_lock(ingot_context* context, const Body& body) {
   return guarded([&] {
@@ -202,23 +208,42 @@ const char* ingot_last_error() { return last_error.c_str(); }
 ingot_status ingot_model_compile(const char* path, const ingot_option* options, size_t count,
                                  int threads, ingot_model** model) {
   return open_into(model, [&] {
-    return compile(not_null(path, "the path"), items(options, count, "the list of options"),
-                   threads);
+    return compile(not_null(path, "the path"), checked_options(options, count), threads);
   });
 }
 
 ingot_status ingot_model_load(const char* path, int threads, ingot_model** model) {
-  return open_into(model,
-                   [&] { return load(Source::of_file(not_null(path, "the path")), threads); });
+  return ingot_model_load_with(path, nullptr, 0, threads, model);
+}
+
+ingot_status ingot_model_load_with(const char* path, const ingot_option* options, size_t count,
+                                   int threads, ingot_model** model) {
+  return open_into(model, [&] {
+    return load(Source::of_file(not_null(path, "the path")), checked_options(options, count),
+                threads);
+  });
 }
 
 ingot_status ingot_model_load_memory(const void* data, size_t nbytes, int threads,
                                      ingot_model** model) {
   return open_into(model, [&] {
-    return load({.data = {items(static_cast<const std::byte*>(data), nbytes, "the data")}},
+    return load({.data = {items(static_cast<const std::byte*>(data), nbytes, "the data")}}, {},
                 threads);
   });
 }
+
+ingot_status ingot_graph_create(const ingot_option* options, size_t count, ingot_graph** graph) {
+  return guarded([&] {
+    *not_null(graph, "the place for the graph") = nullptr;
+    *graph = create_graph(checked_options(options, count));
+  });
+}
+
+ingot_status ingot_graph_compile(ingot_graph* graph, int threads, ingot_model** model) {
+  return open_into(model, [&] { return compile(*not_null(graph, "the graph"), threads); });
+}
+
+void ingot_graph_free(ingot_graph* graph) { free_graph(graph); }
 
 ingot_status ingot_model_save(const ingot_model* model, const char* path, const char* side_file) {
   return guarded([&] {

@@ -38,6 +38,7 @@ struct Request {
 
 void compile(const Request& request);
 void info(const Request& request);
+void rewrites(const Request& request);
 void run(const Request& request);
 void bench(const Request& request);
 void report(const Request& request);

@@ -20,6 +20,9 @@ constexpr auto kCompileOptions = std::to_array<CompileOption>({
     {"weights", "f32|int8|int4", "Quantise the weights of matrix products"},
     {"device", "cpu|cuda", "The device to run on"},
     {"opt", "all|none", "Whether to rewrite and fuse the graph"},
+    {"disable", "REWRITE", "A rewrite to turn off, of those that `ingot rewrites` lists"},
+    {"plugin", "FILE.so", "A library of custom operators and rewrites, also for a .ingot file"},
+    {"image", "INPUT[:mean=R,G,B][:std=R,G,B][:scale=X][:swap]", "An input to take uint8 pixels"},
     {"overridable", "INPUT", "An input with an initializer that runs may feed"},
     {"unbound", "WEIGHT", "A weight, or a glob of them, to leave out for the caller to bind"},
     {"keep", "TENSOR", "A tensor inside the model, or a glob of them, to make an output"},
@@ -89,6 +92,13 @@ void add_commands(CLI::App& app, Request& request) {
       telling.add_flag("--graph", request.graph, "Show the compiled graph instead")->excludes(json);
   telling.add_flag("--passes", request.passes, "Show the graph after each pass instead")
       ->excludes(json, graph);
+
+  CLI::App& listing = *app.add_subcommand("rewrites", "List the rewrites, in their order");
+  listing.callback([&request] { rewrites(request); });
+  listing.add_option("--plugin", "Those of this library too")
+      ->type_name("FILE.so")
+      ->take_all()
+      ->each([&request](const std::string& path) { request.options.emplace_back("plugin", path); });
 
   CLI::App& running = add_command(app, "run", "Run a model once", request, run);
   running.add_option("inputs", request.inputs, "NAME=FILE.npy, or FILE.npz");

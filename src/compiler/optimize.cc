@@ -9,20 +9,23 @@ namespace ingot {
 namespace {
 
 constexpr std::string_view kCustomPass = "custom";
+constexpr std::string_view kViews = "merge-views";
 
 std::vector<Pass> builtin_passes(const Module& module) {
   using namespace rules;
-  const Rewrite views{"merge-views", "Joins views, and drops those that change nothing",
+  const Rewrite views{std::string(kViews), "Joins views, and drops those that change nothing",
                       merge_views};
   std::vector<Rewrite> simplify{
       views,
       {"sink-expand", "Computes before a broadcast instead of after it", sink_expand},
       {"drop-neutral", "Drops adding 0 and multiplying by 1", drop_neutral},
       {"expand-power", "Turns small powers into products", expand_power},
-      {"sink-transpose", "Moves Transposes on until they cancel", sink_transpose},
-      {"sink-transpose-past-reshape", "The same across a Reshape", sink_transpose_past_reshape},
+      {"sink-transpose", "Moves Transposes on until they cancel", sink_transpose, kViews},
+      {"sink-transpose-past-reshape", "The same across a Reshape", sink_transpose_past_reshape,
+       kViews},
       {"fold-into-weights", "Folds scales and shifts into a product", fold_into_weights},
       {"fold-pad", "Folds zero padding into a convolution", fold_pad},
+      {"fold-channel-order", "Folds reversed channels into a convolution", fold_channel_order},
       {"find-activation", "Finds spelled-out activations", find_activation},
       {"find-normalize", "Finds spelled-out layer and RMS norms", find_normalize},
       {"find-attention", "Finds spelled-out attention", find_attention},
@@ -80,8 +83,9 @@ void optimize_graph(Graph& graph, const Module& module, const RewriteOptions& op
   for (const Pass& pass : passes_for(module, options)) {
     const bool is_custom = pass.name == kCustomPass;
     std::vector<Rule> rules;
-    for (const auto& [name, summary, rule] : pass.rewrites) {
-      if (options.disabled.contains(name)) continue;
+    for (const auto& [name, summary, rule, needs] : pass.rewrites) {
+      if (options.disabled.contains(name) || options.disabled.contains(std::string(needs)))
+        continue;
       rules.push_back(is_custom ? only_on_present_nodes(rule, graph) : rule);
     }
     int rounds = 1;

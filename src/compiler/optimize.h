@@ -18,6 +18,7 @@ struct Rewrite {
   std::string name;
   std::string summary;
   std::function<std::optional<ValueId>(Site&)> rule;
+  std::string_view needs;  // a rewrite without which this one would never end
 };
 
 struct Pass {

@@ -11,7 +11,7 @@
 namespace ingot {
 
 Site::Site(Graph& graph, const std::vector<int64_t>& readers)
-    : Builder(graph, evaluate_op), readers_(readers) {}
+    : Builder(graph, evaluate_op), editable_(graph), readers_(readers) {}
 
 void Site::move_to(const Node& node) {
   node_ = &node;

@@ -30,6 +30,8 @@ class Site : public Builder {
   const Node& node() const { return *node_; }
   ValueId operand(size_t index) const { return node_->inputs[index]; }
   ValueId result() const { return node_->outputs[0]; }
+  // For a builder of the rule's own, which only adds.
+  Graph& editable_graph() { return editable_; }
 
   template <Primitive T>
   const T* op() const {
@@ -62,6 +64,7 @@ class Site : public Builder {
   std::optional<std::pair<ValueId, double>> with_number(ValueId value, Fn fn) const;
 
  private:
+  Graph& editable_;
   const std::vector<int64_t>& readers_;
   const Node* node_ = nullptr;
 };

@@ -21,6 +21,9 @@ Replacement expand_power(Site& s);
 Replacement fold_into_weights(Site& s);
 Replacement fold_pad(Site& s);
 
+// channel_order.cc
+Replacement fold_channel_order(Site& s);
+
 // patterns.cc
 Replacement find_activation(Site& s);
 Replacement find_normalize(Site& s);

@@ -8,6 +8,7 @@
 #include "compiler/optimize.h"
 #include "compiler/quantize.h"
 #include "engine/batch.h"
+#include "engine/c_graph.h"
 #include "engine/cache.h"
 #include "engine/onnx_file.h"
 #include "graph/builder.h"
@@ -24,8 +25,11 @@ void return_free_memory() {
 #endif
 }
 
-Module compile_module(const OnnxSource& source, const CompileOptions& options) {
-  Module module = import_onnx(source, options.import);
+RewriteOptions rewrites_for(Module& module, const CompileOptions& options) {
+  return {options.disabled_rewrites, plugin_rewrites(options.import.plugins, module.symbols)};
+}
+
+Module compile_module(Module module, const CompileOptions& options) {
   module.precision = options.precision;
   module.device = options.device;
   if (options.observe) options.observe("import", module.graph);
@@ -33,7 +37,7 @@ Module compile_module(const OnnxSource& source, const CompileOptions& options) {
     if (options.device != Device::Cpu) throw Unsupported("quantised weights are only for the cpu");
     quantize_weights(module.graph, options.weight_bits);
   }
-  if (options.optimize) optimize(module, options.observe);
+  if (options.optimize) optimize(module, options.observe, rewrites_for(module, options));
   module.budget.bytes = options.max_workspace;
   // A GPU is fastest on the whole batch, so only a budget slices it there.
   if ((options.optimize && options.device == Device::Cpu) || options.max_workspace >= 0) {
@@ -116,19 +120,28 @@ class EngineCompiler final : public Compiler {
       for (size_t i = 0; i < outputs.size(); ++i) renamed[index_of(node.outputs[i])] = outputs[i];
     }
     result.graph.outputs = rename(module.graph.outputs);
-    optimize(result);
+    // A plug-in's rewrites have had their turn.
+    RewriteOptions rewrites = rewrites_for(result, options_);
+    for (const Rewrite& custom : rewrites.custom) rewrites.disabled.insert(custom.name);
+    optimize(result, {}, rewrites);
     return_free_memory();
     return result;
   }
 
  private:
   StoredModule compile(const CompileOptions& options) {
-    const auto make = [&] { return compile_module(file_->onnx(), options); };
-    StoredModule stored{
-        cache_ ? cache_->find_or_make(fmt::format("{} {} {}", build_fingerprint(), file_->digest(),
-                                                  fingerprint(options)),
-                                      make)
-               : make()};
+    const auto make = [&] {
+      return compile_module(import_onnx(file_->onnx(), options.import), options);
+    };
+    std::string key =
+        fmt::format("{} {} {}", build_fingerprint(), file_->digest(), fingerprint(options));
+    bool is_cached = cache_.has_value();
+    for (const auto& plugin : options.import.plugins) {
+      key += " plugin " + plugin->digest;
+      is_cached = is_cached && !plugin->digest.empty();
+    }
+    StoredModule stored{is_cached ? cache_->find_or_make(key, make) : make()};
+    if (is_cached) link_operators(stored.module, options.import.plugins);
     return_free_memory();
     return stored;
   }
@@ -236,6 +249,13 @@ std::shared_ptr<Model> compile_model(Source source, const CompileOptions& option
   return open_onnx(std::move(source), options, threads, std::nullopt);
 }
 
+std::shared_ptr<Model> compile_model(Module module, const CompileOptions& options, int threads) {
+  auto model = std::make_shared<Model>(StoredModule{compile_module(std::move(module), options)},
+                                       threads, std::make_unique<EngineCompiler>());
+  require_within_budget(*model);
+  return model;
+}
+
 std::shared_ptr<Model> load_model(Source source, const CompileOptions& options, int threads,
                                   bool use_cache) {
   if (!is_compiled(source)) {
@@ -245,8 +265,21 @@ std::shared_ptr<Model> load_model(Source source, const CompileOptions& options, 
   if (fingerprint(options) != fingerprint({})) {
     throw InvalidArgument("compile options apply to an ONNX model, and this one is compiled");
   }
-  return std::make_shared<Model>(read_module(std::move(source.data), source.path), threads,
-                                 std::make_unique<EngineCompiler>());
+  StoredModule stored = read_module(std::move(source.data), source.path);
+  link_operators(stored.module, options.import.plugins);
+  return std::make_shared<Model>(std::move(stored), threads, std::make_unique<EngineCompiler>());
+}
+
+std::vector<std::pair<std::string, std::string>> list_rewrites(const CompileOptions& options) {
+  Module module{.precision = options.precision, .device = options.device};
+  std::vector<std::pair<std::string, std::string>> list;
+  for (const Pass& pass : passes_for(module, rewrites_for(module, options))) {
+    for (const Rewrite& rewrite : pass.rewrites) {
+      const std::pair entry(rewrite.name, rewrite.summary);
+      if (std::ranges::count(list, entry) == 0) list.push_back(entry);
+    }
+  }
+  return list;
 }
 
 }  // namespace ingot

@@ -4,9 +4,11 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <optional>
 
 #include "core/checked.h"
+#include "extend/plugin.h"
 
 namespace ingot {
 namespace {
@@ -51,6 +53,43 @@ DimOption parse_dim_option(std::string_view text) {
   return parse_size(text);
 }
 
+std::vector<double> parse_numbers(std::string_view text) {
+  std::vector<double> numbers;
+  for (const std::string_view part : split_at_commas(text)) {
+    double& number = numbers.emplace_back();
+    const auto [end, problem] = std::from_chars(part.data(), part.data() + part.size(), number);
+    if (problem != std::errc() || end != part.data() + part.size() || !std::isfinite(number)) {
+      throw InvalidArgument("expected a number, got {:?}", part);
+    }
+  }
+  if (numbers.empty()) throw InvalidArgument("expected a number, got none");
+  return numbers;
+}
+
+// INPUT[:mean=R,G,B][:std=R,G,B][:scale=X][:swap]. Names may hold colons, so this starts at the
+// end.
+void add_image(ImportOptions& import, std::string_view text) {
+  ImageOption image;
+  for (size_t colon = 0; (colon = text.rfind(':')) != std::string_view::npos;) {
+    const std::string_view field = text.substr(colon + 1);
+    const std::string_view value = field.substr(field.find('=') + 1);
+    if (field.starts_with("mean=")) {
+      image.mean = parse_numbers(value);
+    } else if (field.starts_with("std=")) {
+      image.deviation = parse_numbers(value);
+    } else if (field.starts_with("scale=") && parse_numbers(value).size() == 1) {
+      image.scale = parse_numbers(value)[0];
+    } else if (field == "swap") {
+      image.swap = true;
+    } else {
+      break;
+    }
+    text = text.substr(0, colon);
+  }
+  if (std::ranges::count(image.deviation, 0.0) != 0) throw InvalidArgument("a std cannot be 0");
+  import.images[std::string(text)] = image;
+}
+
 void apply(CompileOptions& options, std::string_view key, std::string_view value) {
   ImportOptions& import = options.import;
   if (key == "dim") {
@@ -80,6 +119,12 @@ void apply(CompileOptions& options, std::string_view key, std::string_view value
       throw InvalidArgument("expected all or none, got {:?}", value);
     }
     options.optimize = value == "all";
+  } else if (key == "disable") {
+    options.disabled_rewrites.emplace(value);
+  } else if (key == "plugin") {
+    import.plugins.push_back(load_plugin(std::string(value)));
+  } else if (key == "image") {
+    add_image(import, value);
   } else if (key == "independent-dims") {
     import.share_dim_names = false;
   } else if (key == "overridable") {
@@ -119,6 +164,11 @@ std::string fingerprint(const CompileOptions& options) {
       return fmt::format(" {}", std::tuple(dim));
     }
   };
+  for (const std::string& name : options.disabled_rewrites) text += fmt::format(" no {:?}", name);
+  for (const auto& [name, image] : import.images) {
+    text += fmt::format(" image {:?} {} {} {} {}", name, image.mean, image.deviation, image.scale,
+                        image.swap);
+  }
   for (const auto& [name, range] : import.dims) {
     text += fmt::format(" dim {:?}", name) + spell(range);
   }

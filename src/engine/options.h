@@ -18,13 +18,15 @@ struct CompileOptions {
   Device device = Device::Cpu;
   int64_t weight_bits = 0;     // to quantise to, if not 0
   int64_t max_workspace = -1;  // in bytes; negative for no limit
-  PassObserver observe;        // not called for what the cache holds
+  std::set<std::string> disabled_rewrites;
+  PassObserver observe;  // not called for what the cache holds
 
   // Applies an option as the command line spells it, such as ("dim", "batch=1..32").
   void set(std::string_view key, std::string_view value);
 };
 
-// All that the options say, as bytes: equal options, and only those, give equal text.
+// All that the options say but the plug-ins, as bytes: equal options, and only those, give equal
+// text.
 std::string fingerprint(const CompileOptions& options);
 
 // Splits NAME=VALUE at the last '='. `form` shows what was expected.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "onnx/image.h"
 #include "onnx/keep.h"
 #include "onnx/proto.h"
 #include "onnx/registry.h"
@@ -16,10 +17,6 @@
 namespace ingot {
 namespace importer {
 namespace {
-
-std::string tensor_type_name(DType dtype) {
-  return fmt::format("tensor({})", onnx_type_name(onnx_number(dtype)));
-}
 
 std::vector<Port> ports_of(const ValueDef& value) {
   const TypeDef& type = value.type;
@@ -74,6 +71,7 @@ class Inputs {
     };
     for (const auto& [name, shape] : options_->shapes) require_input(name);
     for (const auto& [name, value] : options_->values) require_input(name);
+    for (const auto& [name, image] : options_->images) require_input(name);
     for (const std::string& name : options_->overridable) require_input(name);
     for (const auto& [name, range] : options_->dims) {
       if (dim_names_.contains(name)) continue;
@@ -132,7 +130,9 @@ class Inputs {
       throw Unsupported("the rank of input {:?} is past the limit of {}", name, kMaxRank);
     }
 
-    if (port.part != Port::Part::Tensor) {
+    if (options_->images.contains(name)) {
+      with_context(fmt::format("image {:?}", name), [&] { bind_image(port, has_default); });
+    } else if (port.part != Port::Part::Tensor) {
       scope_->bind(name, container(input));
     } else if (options_->values.contains(name)) {
       port.binding = Port::Binding::Fixed;
@@ -162,6 +162,19 @@ class Inputs {
     }
     append(module_->inputs, std::move(ports));
     return true;
+  }
+
+  void bind_image(Port& port, bool has_default) {
+    if (has_default || port.part != Port::Part::Tensor || options_->values.contains(port.name)) {
+      throw InvalidArgument("expected a tensor that each run feeds");
+    }
+    const std::optional<Shape> shape = shape_of(port);
+    if (!shape) throw InvalidArgument("the model declares no shape, so give the option shape");
+    Builder& b = scope_->builder();
+    b.set_source(fmt::format("input {:?}", port.name));
+    const ValueId x = add_image_input(b, {port.dtype, *shape}, options_->images.at(port.name));
+    scope_->bind(port.name, {port.dtype, {is_half(port.dtype) ? x : b.cast(x, port.dtype)}});
+    declare_pixels(port);
   }
 
   Item container(const ValueDef& input) {
@@ -330,11 +343,12 @@ Evaluator folding_within(int64_t budget) {
 Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   using namespace importer;
   ModelDef model = read_model(source);
-  require_supported(model);
+  require_supported(model, options.plugins);
 
   Module module{.metadata = model.metadata};
   Session session{&model, kMaxNodes + std::ssize(model.graph.nodes)};
   session.states = module.states = linked_states(options.states, model.graph);
+  session.plugins = &options.plugins;
   Region region(module.symbols, folding_within(fold_budget(model, source)));
   Scope scope(session, region);
   Inputs(model.graph, options, module, scope).bind_all();
@@ -371,6 +385,7 @@ Module import_onnx_ports(const OnnxSource& source, const ImportOptions& options)
   for (const ValueDef& input : model.graph.inputs) {
     const bool is_frozen = model.graph.initializers.contains(input.name);
     append(is_frozen ? module.frozen_inputs : module.inputs, ports_of(input));
+    if (!is_frozen && options.images.contains(input.name)) declare_pixels(module.inputs.back());
   }
   for (const ValueDef& output : model.graph.outputs) append(module.outputs, ports_of(output));
   for (const ValueDef& kept : tensors_to_keep(model.graph, options.keep)) {

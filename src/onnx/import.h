@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <set>
 #include <span>
 #include <string>
@@ -25,6 +26,17 @@ struct OnnxSource {
 // A size, a name that dims may share, or a range for this dim alone.
 using DimOption = std::variant<int64_t, std::string, Interval>;
 
+// The model gets (pixel * scale - mean) / deviation. The lists have one number, or one for each of
+// the model's channels.
+struct ImageOption {
+  std::vector<double> mean{0};
+  std::vector<double> deviation{1};
+  double scale = 1.0 / 255;
+  bool swap = false;  // the pixels' channels come in the opposite order to the model's
+};
+
+struct Plugin;
+
 // A name that the model lacks is an InvalidArgument.
 struct ImportOptions {
   std::map<std::string, Interval> dims;                  // by the dim's name
@@ -35,6 +47,10 @@ struct ImportOptions {
   std::vector<StateLink> states;
   // Names or globs of tensors inside the model, which become outputs after its own.
   std::set<std::string> keep;
+  // Inputs that take U8 pixels, with the channels last.
+  std::map<std::string, ImageOption> images;
+  // Their operators take the place of any other of the same name.
+  std::vector<std::shared_ptr<const Plugin>> plugins;
 
   // What follows drops assumptions, or answers a NeedsInputs.
   bool share_dim_names = true;           // if false, only names in `shapes` share a symbol

@@ -1,5 +1,6 @@
 #include "onnx/proto.h"
 
+#include <onnx/defs/attr_proto_util.h>
 #include <onnx/defs/schema.h>
 #include <onnx/onnx_pb.h>
 
@@ -239,6 +240,17 @@ const onnx::OpSchema* schema_of(const NodeDef& node, int64_t opset) {
   return onnx::OpSchemaRegistry::Schema(node.op_type, version, node.domain);
 }
 
+// For an attribute that came from no file. False if it is of a kind that no body takes.
+bool encode(const AttributeDef& attribute, AttributeProto& proto) {
+  const auto make = [&]<class T>(const T& value) {
+    if constexpr (requires { onnx::MakeAttribute("", value); }) {
+      proto = onnx::MakeAttribute(attribute.name, value);
+    }
+    return proto.has_type();
+  };
+  return std::visit(make, attribute.value);
+}
+
 bool build_body(const onnx::OpSchema& schema, const NodeDef& node, std::span<const TypeDef> inputs,
                 onnx::FunctionProto& body) {
   onnx::NodeProto call;
@@ -246,7 +258,10 @@ bool build_body(const onnx::OpSchema& schema, const NodeDef& node, std::span<con
   call.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
   for (const AttributeDef& attribute : node.attributes) {
     AttributeProto& added = *call.add_attribute();
-    if (!added.ParseFromString(attribute.encoded)) return false;
+    if (!(attribute.encoded.empty() ? encode(attribute, added)
+                                    : added.ParseFromString(attribute.encoded))) {
+      return false;
+    }
     added.set_name(attribute.name);
   }
   std::vector<onnx::TypeProto> types;

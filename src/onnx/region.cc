@@ -7,6 +7,7 @@
 #include "graph/ops/sources.h"
 #include "graph/ops/views.h"
 #include "onnx/item.h"
+#include "runtime/evaluate.h"
 
 namespace ingot::importer {
 
@@ -16,6 +17,9 @@ Region::Region(SymbolTable& symbols, Evaluator folder)
 Region::Region(SymbolTable& symbols, Region* outer) : Region(symbols, outer->folder_) {
   outer_ = outer;
 }
+
+Region::Region(SymbolTable& symbols, Graph& graph)
+    : graph_(graph), folder_(evaluate_op), builder_(graph_, folder_), symbols_(&symbols) {}
 
 ValueId Region::model_input(TensorType type, const std::string& name) {
   const ValueId value = builder_.input(std::move(type));

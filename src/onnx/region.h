@@ -24,6 +24,8 @@ class Region {
  public:
   Region(SymbolTable& symbols, Evaluator folder);
   Region(SymbolTable& symbols, Region* outer);
+  // Adds to a graph that outlives it.
+  Region(SymbolTable& symbols, Graph& graph);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
 
@@ -59,7 +61,8 @@ class Region {
   Graph finish(Values outputs, const Values& captured = {});
 
  private:
-  Graph graph_;
+  Graph own_graph_;
+  Graph& graph_ = own_graph_;
   Evaluator folder_;
   Builder builder_;
   SymbolTable* symbols_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "onnx/custom_node.h"
 #include "onnx/proto.h"
 #include "onnx/scope.h"
 
@@ -30,12 +31,14 @@ const std::string& name_of(const NodeDef& node) {
 }
 
 // For each operator that is lacking, its nodes.
-std::map<std::string, std::vector<const NodeDef*>> lacking_operators(const ModelDef& model) {
+std::map<std::string, std::vector<const NodeDef*>> lacking_operators(const ModelDef& model,
+                                                                     const Plugins& plugins) {
   std::map<std::string, std::vector<const NodeDef*>> lacking;
   std::vector<const GraphDef*> graphs{&model.graph};
   std::set<const FunctionDef*> called;
   for (size_t next = 0; next < graphs.size(); ++next) {
     for (const NodeDef& node : graphs[next]->nodes) {
+      if (find_custom(plugins, node) != nullptr) continue;
       for (const AttributeDef& attribute : node.attributes) {
         if (attribute.graph() != nullptr) graphs.push_back(attribute.graph());
       }
@@ -83,13 +86,13 @@ std::string describe(const NodeDef& node) {
   return fmt::format("node {:?} ({})", name_of(node), node.op_type);
 }
 
-void require_supported(const ModelDef& model) {
+void require_supported(const ModelDef& model, const Plugins& plugins) {
   std::vector<std::string> lacks;
   const auto opset = model.opsets.find("");
   if (opset != model.opsets.end() && opset->second > newest_opset()) {
     lacks.push_back(fmt::format("opset {} (the newest is {})", opset->second, newest_opset()));
   }
-  for (const auto& [name, nodes] : lacking_operators(model)) {
+  for (const auto& [name, nodes] : lacking_operators(model, plugins)) {
     const std::string others =
         nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "";
     lacks.push_back(fmt::format("the operator {} (node {:?}{})", name, name_of(*nodes[0]), others));

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "onnx/import.h"
 #include "onnx/model_def.h"
 #include "onnx/operators/families.h"
 
@@ -23,6 +24,7 @@ Values import_as(const OnnxNode& node, std::string_view op_type,
 std::string describe(const NodeDef& node);
 
 // Throws one Unsupported that lists all that the model needs and Ingot lacks.
-void require_supported(const ModelDef& model);
+void require_supported(const ModelDef& model,
+                       const std::vector<std::shared_ptr<const Plugin>>& plugins);
 
 }  // namespace ingot::importer

@@ -11,12 +11,17 @@
 #include "onnx/model_def.h"
 #include "onnx/region.h"
 
+namespace ingot {
+struct Plugin;
+}
+
 namespace ingot::importer {
 
 // What all the scopes of one import share.
 struct Session {
   const ModelDef* model = nullptr;
-  int64_t nodes_left = 0;     // bounds the work that nested functions, loops and branches multiply
+  int64_t nodes_left = 0;  // bounds the work that nested functions, loops and branches multiply
+  const std::vector<std::shared_ptr<const Plugin>>* plugins = nullptr;
   Ints example_sizes;         // a value for each symbol of the model's inputs, which come first
   bool has_examples = false;  // if not, those sizes are only typical
   Shape rank_conditions;      // as in Module

@@ -91,6 +91,10 @@ int32_t onnx_number(DType dtype) {
 
 std::string onnx_type_name(int64_t number) { return std::string(type_numbered(number).name); }
 
+std::string tensor_type_name(DType dtype) {
+  return fmt::format("tensor({})", onnx_type_name(onnx_number(dtype)));
+}
+
 Tensor decode_tensor(DType dtype, Ints dims, std::string_view bytes,
                      std::shared_ptr<const void> owner) {
   const int64_t needed = stored_bytes(dtype, dims);

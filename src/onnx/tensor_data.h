@@ -18,6 +18,8 @@ namespace ingot::importer {
 std::optional<DType> dtype_numbered(int64_t number);
 int32_t onnx_number(DType dtype);
 std::string onnx_type_name(int64_t number);
+// Such as "tensor(float)".
+std::string tensor_type_name(DType dtype);
 
 // Refers to `bytes` if there is an `owner` to keep them alive, and they need no unpacking or
 // aligning.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "onnx/control_flow.h"
+#include "onnx/custom_node.h"
 #include "onnx/proto.h"
 #include "onnx/registry.h"
 
@@ -73,19 +74,25 @@ DType nominal_float(const OnnxNode& node) {
   return DType::F32;
 }
 
+Items items_of(const OnnxNode& node, const Values& values) {
+  Items items;
+  for (const ValueId value : values) {
+    Item& item = items.emplace_back(tensor_item(node.builder(), value));
+    if (item.dtype == DType::F32) item.dtype = nominal_float(node);
+  }
+  return items;
+}
+
 Items results_of(OnnxNode& node) {
+  if (const CustomOperator* custom = find_custom(*node.scope().session().plugins, node.def())) {
+    return items_of(node, import_custom(node, *custom));
+  }
   if (const FunctionDef* function = find_function(*node.scope().session().model, node.def())) {
     return call_function(*function, node);
   }
   const Operator* op = find_operator(node.def());
   if (op == nullptr) return call_standard_body(node);
-  if (op->import_items != nullptr) return op->import_items(node);
-  Items results;
-  for (const ValueId value : op->import(node)) {
-    Item& item = results.emplace_back(tensor_item(node.builder(), value));
-    if (item.dtype == DType::F32) item.dtype = nominal_float(node);
-  }
-  return results;
+  return op->import_items != nullptr ? op->import_items(node) : items_of(node, op->import(node));
 }
 
 void import_node(const NodeDef& def, Scope& scope) {

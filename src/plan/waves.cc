@@ -72,6 +72,13 @@ Dim most_scratch(std::span<const Step> steps) {
   return sizes[0];
 }
 
+// Sizes are known from there on, so memory can be in that stage's arena, which may be the
+// workspace.
+uint32_t first_with_its_symbols(const Schedule& schedule, uint32_t stage) {
+  while (stage > 0 && schedule.stages[stage - 1].steps.back().control.defines().empty()) --stage;
+  return stage;
+}
+
 // Scratch that stays in one place stays in its thread's cache, so neighbouring waves share a buffer
 // as long as that does not raise the peak.
 void add_scratch(Schedule& schedule, std::span<const Wave> waves,
@@ -86,13 +93,14 @@ void add_scratch(Schedule& schedule, std::span<const Wave> waves,
       if (all.tensors + all.scratch > peak) break;
       all.steps = {all.steps.data(), all.steps.size() + waves[end].steps.size()};
     }
+    const uint32_t stage = first_with_its_symbols(schedule, all.stage);
     const auto index = static_cast<uint32_t>(schedule.buffers.size());
     const Dim lane = ceil_div(most_scratch(all.steps), kAlignment) * kAlignment;
     schedule.buffers.push_back(
         {.home = schedule.program ? Buffer::Home::HostArena : Buffer::Home::Arena,
-         .stage = all.stage,
+         .stage = stage,
          .type = {DType::U8, {schedule.threads, lane}}});
-    lifetimes[all.stage].push_back({index, first, end - 1, typical_bytes(schedule.buffers[index])});
+    lifetimes[stage].push_back({index, first, end - 1, typical_bytes(schedule.buffers[index])});
     for (Step& step : all.steps) step.scratch = index;
   }
 }

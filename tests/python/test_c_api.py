@@ -46,13 +46,18 @@ def test_the_runtime_library_is_small_and_has_no_compiler(prefix):
     assert not any(name in output_of("ldd", library) for name in ("onnx", "protobuf"))
 
 
-def test_the_examples_build_outside_the_tree(prefix, tmp_path):
-    source = shutil.copytree(EXAMPLES / "embed", tmp_path / "source")
+def build_outside(example, prefix, tmp_path):
+    source = shutil.copytree(EXAMPLES / example, tmp_path / "source")
     tools = {**os.environ, "CC": "clang", "CXX": "clang++"}
     output_of(
         "cmake", source, "-B", tmp_path, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", env=tools
     )
     output_of("ninja", "-C", tmp_path)
+    return source
+
+
+def test_the_examples_build_outside_the_tree(prefix, tmp_path):
+    source = build_outside("embed", prefix, tmp_path)
 
     (description,) = prefix.glob("lib*/pkgconfig/ingot-runtime.pc")
     flags = shlex.split(output_of("pkgconf", "--cflags", "--libs", description))
@@ -68,3 +73,12 @@ def test_the_examples_build_outside_the_tree(prefix, tmp_path):
     digit = model.run({"image": stroke})["probabilities"].argmax()
     for program in ("classify_c", "classify_cpp", "pipeline", "by_flags"):
         assert output_of(tmp_path / program, tmp_path / "digits.ingot") == f"{digit}\n"
+
+
+def test_the_extending_examples_build_outside_the_tree(prefix, tmp_path):
+    build_outside("extend", prefix, tmp_path)
+    *numbers, error = output_of(tmp_path / "build_graph").splitlines()
+    assert numbers == ["-4", "-3", "-1", "2"]
+    assert error.startswith('node "build_graph.cc:20" (Add)')
+    assert "libingot" not in output_of("ldd", tmp_path / "libsnake.so")
+    assert "find-snake" in ingot.rewrites(plugins=[tmp_path / "libsnake.so"])

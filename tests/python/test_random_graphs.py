@@ -11,6 +11,8 @@ import pytest
 from oracles import assert_same, compiled
 from random_graphs import RandomGraph
 
+import ingot
+
 SEEDS = range(*map(int, os.environ.get("INGOT_SEEDS", "0..500").split("..")))
 
 
@@ -26,3 +28,13 @@ def test_optimised_plain_and_reference_agree(seed):
             assert_same(before[name], value, atol=atol, where=f"{name} without rewrites")
             assert_same(after[name], value, atol=atol, where=f"{name} with rewrites")
             assert_same(after[name], before[name], atol=atol, where=f"{name} with and without")
+
+
+@pytest.mark.parametrize("name", ingot.rewrites())
+def test_no_rewrite_is_needed(name):
+    for seed in SEEDS[:20]:
+        model, [(inputs, expected), *_] = RandomGraph(seed).model()
+        actual = compiled(model, disable=[name]).run(inputs)
+        for output, value in expected.items():
+            atol = 1e-4 * max(1, np.abs(value).max())
+            assert_same(actual[output], value, atol=atol, where=f"{output} of seed {seed}")
