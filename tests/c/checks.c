@@ -209,12 +209,16 @@ static void check_weights(void) {
 }
 
 static void check_growth(void) {
-  ingot_context* context = context_of(compile("history.onnx", "state", "seen=all"));
+  const ingot_option options[] = {
+      {"dim", "batch=1..4"}, {"dim", "past=0..64"}, {"state", "seen=all"}};
+  ingot_model* model = NULL;
+  OK(ingot_model_compile("history.onnx", options, 3, 2, &model));
+  ingot_context* context = context_of(model);
   float row[] = {1, 2};
   const ingot_tensor input = MATRIX("x", row, 1, 2);
-  for (int i = 0; i < 20; ++i) OK(ingot_context_run(context, &input, 1, NULL, 0));
+  OK(ingot_context_run(context, &input, 1, NULL, 0));
   const long before = allocations;
-  for (int i = 0; i < 10; ++i) OK(ingot_context_run(context, &input, 1, NULL, 0));
+  for (int i = 0; i < 40; ++i) OK(ingot_context_run(context, &input, 1, NULL, 0));
   EXPECT(allocations == before);
 
   /* Back to its first five rows, from the state's own memory. */
