@@ -11,8 +11,10 @@ from pathlib import Path
 from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 from time import perf_counter
+from timeit import timeit
 
 import numpy as np
+import onnx
 
 from bench.engines import Engine, Ingot, OnnxRuntime, OpenVino
 from bench.isolation import Isolated
@@ -23,6 +25,7 @@ from bench.trial import Trial, private_bytes
 from bench.zoo import CACHE
 
 _STARTS = 3
+_BOUND = ("resnet18", "resnet50", "mobilenetv2", "minilm-1x128")
 
 
 @dataclass(frozen=True)
@@ -154,6 +157,25 @@ def _four_processes(path: Path, threads: int) -> str:
     )
 
 
+def _bound_speed(engine: Engine, row: Row, threads: int) -> float:
+    """The speed on weights that are read in place, over that on packed ones."""
+    path, sample = row.model.path, row.sample()
+    bound = engine.library.compile(path, unbound=["*"], threads=threads)
+    arrays = {w.name: onnx.numpy_helper.to_array(w) for w in onnx.load(path).graph.initializer}
+    bound.bind({weight.name: arrays[weight.name] for weight in bound.unbound_weights})
+    runs = [partial(model.run, sample) for model in (bound, engine.library.load(path, threads))]
+    in_place, packed = np.min([[timeit(run, number=1) for run in runs] for _ in range(10)], axis=0)
+    return float(packed / in_place)
+
+
+def _bound_weights(rows: Iterable[Row], threads: int) -> str:
+    speeds = []
+    for row in rows:
+        with Isolated(Ingot) as process:
+            speeds.append(f"{row.name} {process.call(_bound_speed, row, threads):.2f}")
+    return f"The speed with all weights bound and unpacked, over compiled in: {', '.join(speeds)}."
+
+
 def _library_size(folder: Path) -> str:
     build = Path(import_module("ingot").__path__[0]).parents[1]
     subprocess.run(["ninja", "-C", build, "--quiet", "ingot_shared_runtime"], check=True)
@@ -165,6 +187,8 @@ def _library_size(folder: Path) -> str:
 def measure_memory(rows: list[Row], threads: int) -> None:
     print(f"With {threads} threads. Each cell has Ingot's figure, then the other.\n")
     print(_rows_table((row for row in rows if not row.stream), threads), end="\n\n", flush=True)
+    if bound := [row for row in rows if row.name in _BOUND]:
+        print(_bound_weights(bound, threads))
     with TemporaryDirectory(dir=CACHE) as name:
         print(_library_size(Path(name)))
         if ROWS["minilm-stream"] in rows:

@@ -8,6 +8,7 @@
 #include "cpu/backend.h"
 #include "cpu/encode.h"
 #include "cpu/simd/rows.h"
+#include "graph/ops/views.h"
 
 namespace ingot::rules {
 namespace {
@@ -83,12 +84,39 @@ std::vector<Choice> choices_for(const Site& s, const Tensor& weights, Precision 
   return choices;
 }
 
+// For weights that arrive with each run, as bound ones do. Those that were computed, as from
+// integers, are left to be multiplied as they are.
+Replacement encode_late(Site& s, Conv op) {
+  constexpr double kCyclesPerElement = 0.5;
+  const auto turned = s.producer<Transpose>(s.operand(1));
+  const Shape& shape = s.shape(s.operand(1));
+  if (!turned || s.graph().producer(turned->input(0)) != nullptr || !is_constant(shape) ||
+      op.late_encoding != Encoding::Plain || op.groups != 1 || op.window.taps() == 1 ||
+      shape.back().value() <= kPanelWidth) {
+    return std::nullopt;
+  }
+  const Job job{s.shape(s.result()), shape.end()[-2].value(), op.window.taps()};
+  const auto cycles = [&](Encoding encoding) {
+    const double planes = std::max(plane_count(encoding), job.taps);
+    return job.cycles({encoding}) +
+           (kCyclesPerElement * planes * job.channels * shape.back().value());
+  };
+  op.late_encoding =
+      op.suits_winograd()
+          ? std::ranges::min({Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4}, {},
+                             cycles)
+          : Encoding::Panels;
+  return s.add(op, s.node().inputs);
+}
+
 class Packer {
  public:
   explicit Packer(Precision precision) : precision_(precision) {}
 
   Replacement operator()(Site& s) {
-    if (const auto* conv = s.op<Conv>()) return pack(s, *conv);
+    if (const auto* conv = s.op<Conv>()) {
+      return s.known(s.operand(1)) != nullptr ? pack(s, *conv) : encode_late(s, *conv);
+    }
     if (const auto* product = s.op<MatMul>()) return pack(s, *product);
     if (const auto* attention = s.op<Attention>()) return round_operands(s, *attention);
     return std::nullopt;
@@ -116,6 +144,7 @@ class Packer {
     int64_t groups = 1;
     if constexpr (std::is_same_v<T, Conv>) {
       if (!op.is_depthwise(channels * op.groups, op.columns)) groups = op.groups;
+      op.late_encoding = Encoding::Plain;
     } else if (weights->size() != channels * op.columns) {
       return std::nullopt;
     }

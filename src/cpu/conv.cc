@@ -217,8 +217,14 @@ template <>
 void lower(const Conv& op, Lowering& l) {
   const bool is_packed = op.encoding != Encoding::Plain;
   const Dim& filters = l.output_type(0).dim(-1);
+  if (op.late_encoding != Encoding::Plain) {
+    const Conv encoded{op.window, 1, op.late_encoding, filters.value(), op.epilogue};
+    const Operand w = encode_late(op, l);
+    if (tile_size(encoded.encoding) != 1) return lower_winograd(encoded, w, l);
+    return lower_direct(encoded, Storage::Panels, l.dense_rows(l.input(0)), w, l);
+  }
   if (tile_size(op.encoding) != 1) {
-    lower_winograd(op, l);
+    lower_winograd(op, l.dense_input(1), l);
     return;
   }
   // The weights decide, as the channels of the input may be symbolic.

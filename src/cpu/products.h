@@ -20,6 +20,9 @@ inline Epilogue::Sums sums_of(Storage storage) {
 }
 
 void lower_depthwise(const Conv& op, Lowering& l);
-void lower_winograd(const Conv& op, Lowering& l);
+void lower_winograd(const Conv& op, const Operand& weights, Lowering& l);
+
+// The node's weights in its late encoding.
+Operand encode_late(const Conv& op, Lowering& l);
 
 }  // namespace ingot::cpu

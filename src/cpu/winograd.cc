@@ -165,7 +165,7 @@ class WinogradKernel {
 
 }  // namespace
 
-void lower_winograd(const Conv& op, Lowering& l) {
+void lower_winograd(const Conv& op, const Operand& weights, Lowering& l) {
   const Window& window = op.window;
   const Operand x = l.dense_rows(l.input(0));
   const int64_t m = tile_size(op.encoding);
@@ -174,7 +174,7 @@ void lower_winograd(const Conv& op, Lowering& l) {
   const int64_t planes = plane_count(op.encoding);
   Launch launch{
       .name = fmt::format("Conv Winograd{}", m),
-      .in = {x, l.dense_input(1)},
+      .in = {x, weights},
       .values = {window.pads_before[0], window.pads_before[1], window.output[0], window.output[1]},
       .scratch = (tile_stride(row, planes) +
                   tile_stride(std::min(kColumns, round_up(op.columns, kPanelWidth)), planes) +

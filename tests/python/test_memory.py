@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from oracles import parse, unoptimised_onnxruntime
 from small_models import BODY, HEAD, HISTORY, TOTAL, assert_close, build, mlp, mlp_answer, normal
 
 import ingot
@@ -192,6 +193,35 @@ def test_a_refused_weight_leaves_all_earlier_ones_in_force(bare, head, message):
     with pytest.raises(ingot.InvalidArgument, match=message):
         model.bind({"body": -BODY, "head": head})
     assert_close(model.run({"x": X})["y"], mlp_answer(X))
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "kernel", "side", "stride"),
+    [
+        (64, 40, 3, 33, 1),
+        (70, 33, 3, 6, 1),
+        (17, 48, 3, 2, 1),
+        (3, 20, 7, 19, 2),
+        (2, 17, 13, 15, 1),
+    ],
+)
+def test_bound_filters_are_read_anew_in_each_run(channels, filters, kernel, side, stride):
+    x = normal(2, channels, side, side)
+    text = f"""g (float{list(x.shape)} x) => (y) {{
+        c = Conv <strides = [{stride}, {stride}], pads = [1, 1, 1, 1]> (x, w)  y = Relu(c)
+    }}"""
+
+    def expected(w):
+        return unoptimised_onnxruntime(parse(text, w=w), {"x": x})[0]
+
+    w = normal(filters, channels, kernel, kernel) / (kernel * channels)
+    model = ingot.compile(build(text, w=w), unbound=["w"], threads=2)
+    model.bind({"w": w})
+    assert_close(model.run({"x": x})["y"], expected(w))
+    w *= -1
+    assert_close(model.run({"x": x})["y"], expected(w))
+    model.bind({"w": w}, pack=True)
+    assert_close(model.run({"x": x})["y"], expected(w))
 
 
 def test_weights_come_from_a_safetensors_file(bare, tmp_path):

@@ -193,8 +193,12 @@ Types Conv::infer(Inference& in) const {
   const Dim group_filters = share_of(in, filters, groups, "filters");
 
   const bool is_winograd = tile_size(encoding) != 1;
-  if (is_winograd && !suits_winograd()) {
+  if ((is_winograd || tile_size(late_encoding) != 1) && !suits_winograd()) {
     throw InvalidModel("this window cannot take Winograd weights");
+  }
+  const bool is_plain = encoding == Encoding::Plain && scaling == Scaling::None;
+  if (late_encoding != Encoding::Plain && !(is_plain && groups == 1 && is_constant(in[1].shape))) {
+    throw InvalidModel("these weights cannot be encoded in each run");
   }
 
   if (scaling != Scaling::None) {

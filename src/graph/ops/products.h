@@ -84,9 +84,12 @@ struct Conv {
   Encoding encoding = Encoding::Plain;
   int64_t columns = 0;  // N, where the encoding hides it
   Program epilogue;
-  Scaling scaling = Scaling::None;  // only with one group
+  Scaling scaling = Scaling::None;           // only with one group
+  Encoding late_encoding = Encoding::Plain;  // that each run gives to plain weights of one group
 
-  auto fields() { return std::tie(window, groups, encoding, columns, epilogue, scaling); }
+  auto fields() {
+    return std::tie(window, groups, encoding, columns, epilogue, scaling, late_encoding);
+  }
   Types infer(Inference& in) const;
 
   // Groups of 1, 2, 4 or 8 channels and as many filters, over one or two spatial axes.
