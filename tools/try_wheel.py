@@ -33,8 +33,8 @@ def try_wheel(wheel: Path, packages: list[str], folder: Path) -> None:
 
     venv.create(folder, with_pip=True)
     # -I leaves out PYTHONPATH, on which the build's own package lies.
-    pip = [folder / "bin/python", "-I", "-m", "pip", "install", "--quiet", "--no-compile"]
-    subprocess.run([*pip, wheel, *packages], check=True)
+    pip = [str(folder / "bin/python"), "-I", "-m", "pip", "install", "--quiet", "--no-compile"]
+    subprocess.run([*pip, str(wheel), *packages], check=True)
     run("ingot", "compile", EXAMPLE / "digits.onnx", "-o", "digits.ingot")
     run("ingot", "bench", "digits.ingot", "--seconds", "0")
     for names in (["ingot", *packages], [*packages, "ingot"]):
