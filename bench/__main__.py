@@ -17,6 +17,7 @@ from bench.memory import measure_memory
 from bench.operators import time_operators
 from bench.operators_cases import CASES
 from bench.precision import PRECISION_ROWS, measure_precision
+from bench.pytorch import MODULES, time_modules
 from bench.report import markdown
 from bench.results import Results
 from bench.rows import GROUPS, ROWS
@@ -102,6 +103,11 @@ def _memory(options: argparse.Namespace) -> bool:
     return True
 
 
+def _torch(options: argparse.Namespace) -> bool:
+    time_modules(_select(MODULES, options.rows), max(map(max, options.threads)), options.seconds)
+    return True
+
+
 def _export(options: argparse.Namespace) -> bool:
     for model in _select(MODELS, options.rows).values():
         try:
@@ -151,6 +157,7 @@ _COMMANDS = {
     "flows": _flows,
     "decode": _decode,
     "serve": _serve,
+    "torch": _torch,
     "export": _export,
     "operators": _operators,
     "scale": _scale,
@@ -175,6 +182,7 @@ def _parser() -> argparse.ArgumentParser:
         "decode generates text with the weights that --rows names, beside llama.cpp too; "
         "serve loads an HTTP server beside onnxruntime behind FastAPI; "
         "scale measures compiling very large models; "
+        "torch times PyTorch modules on Ingot, in eager mode and on Inductor; "
         "operators times single operators, which --rows then names, beside ONNX Runtime",
     )
     add("--rows", nargs="+", default=["*"], help=f"names, globs or {', '.join(GROUPS)}")
