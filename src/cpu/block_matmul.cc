@@ -135,6 +135,9 @@ void lower(const BlockMatMul& op, Lowering& l) {
   Launch launch{.name = fmt::format("MatMul int{}", op.layout.bits),
                 .in = {l.reshaped(x, {rows, x.dim(-1)}), l.dense_input(1)},
                 .flops = 2 * rows * op.layout.depth * op.layout.columns};
+  if (has_vnni() && op.digits < BlockMatMul::kExactDigits) {
+    launch.arithmetic = {"int8", 4. / static_cast<double>(op.digits)};
+  }
   const Epilogue fused(op.epilogue, 2, l, launch);
   const BlockKernel kernel(op, fused);
   launch.scratch = kernel.scratch_bytes(rows);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/checked.h"
+#include "core/dim_program.h"
 #include "runtime/slicer.h"
 
 namespace ingot {
@@ -56,6 +57,11 @@ struct Context::Runner {
         frame(executable->schedule(), executable->module().symbols.size(),
               staging ? &staging->queue() : nullptr) {
     if (executable->module().budget.batch >= 0) slicer.emplace(*executable);
+    const Types& outputs = executable->schedule().outputs;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Growth* growth = executable->growth_of(i);
+      length_slots.push_back(lengths.add(growth != nullptr ? outputs[i].dim(growth->axis) : 0));
+    }
   }
 
   std::shared_ptr<const Executable> executable;
@@ -63,6 +69,8 @@ struct Context::Runner {
   std::unique_ptr<Staging> staging;  // only for a GPU
   Frame frame;
   std::optional<Slicer> slicer;
+  DimProgram lengths;                          // of the states that grow in place
+  std::vector<DimProgram::Slot> length_slots;  // by output
 };
 
 Context::Context(Model& model) : model_(&model) {
@@ -215,11 +223,11 @@ void Context::execute(Runner& runner, const Model::Snapshot& snapshot,
   } else {
     run(runner.arguments.refs(), *this);
   }
+  runner.lengths.evaluate(runner.arguments.symbols(), 0, runner.lengths.size());
   for (size_t i = 0; i < targets_.size(); ++i) {
     const Target& target = targets_[i];
     if (target.growth != nullptr) {
-      const Dim& length = runner.executable->schedule().outputs[i].dim(target.growth->axis);
-      target.state->commit_growth(length.evaluate(runner.arguments.symbols()));
+      target.state->commit_growth(runner.lengths[runner.length_slots[i]]);
     } else if (target.state != nullptr) {
       target.state->commit_next(target.dims);
     }

@@ -33,7 +33,10 @@ struct Way {
     if (HWY_REGISTERS < 32 || pairing == Pairing::FromMemory || !is_fused()) return 2;
     return pairs() ? 3 : 4;
   }
+  // One row is bound by memory, which is quickest with several panels on their way.
+  constexpr int lone_row_vectors() const { return HWY_REGISTERS >= 32 ? 4 : most_vectors(); }
   constexpr int most_rows(int vectors) const {
+    if (vectors > most_vectors()) return 1;
     if (HWY_REGISTERS >= 32) return vectors <= 2 ? 8 : 6;
     if (word == Word::Shorts) return 5;
     return is_fused() ? 6 : 4;
@@ -257,18 +260,18 @@ void multiply_strip(const Product& p, Strip strip) {
 
 template <Way kWay>
 void multiply_strips(const Product& p) {
-  constexpr int64_t kMost = kWay.most_vectors();
+  const int64_t most = p.rows == 1 ? kWay.lone_row_vectors() : kWay.most_vectors();
   static constexpr auto kByVectors = []<int... kLess>(std::integer_sequence<int, kLess...>) {
     return std::array{multiply_strip<kWay, kLess + 1>...};
-  }(std::make_integer_sequence<int, kMost>());
+  }(std::make_integer_sequence<int, kWay.lone_row_vectors()>());
 
   const auto panel_at = [&](int64_t column) {
     return p.b + (column / kPanelWidth * p.b_panel_stride) + (column % kPanelWidth);
   };
   for (int64_t column = 0; column < p.columns;) {
     const int64_t left = ceil_div(p.columns - column, kLanes);
-    const bool evens_out = kLanes == kPanelWidth && left > kMost && left < 2 * kMost;
-    const int64_t vectors = evens_out ? ceil_div(left, 2) : std::min(left, kMost);
+    const bool evens_out = kLanes == kPanelWidth && left > most && left < 2 * most;
+    const int64_t vectors = evens_out ? ceil_div(left, 2) : std::min(left, most);
     const int64_t next = column + (vectors * kLanes);
     const float* ahead = next < p.columns && p.next_b != nullptr ? panel_at(next) : p.next_b;
     kByVectors[vectors - 1](p, {column, p.columns - next + kLanes, panel_at(column),
