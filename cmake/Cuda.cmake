@@ -49,6 +49,7 @@ function(ingot_cuda_library target folder)
 endfunction()
 
 ingot_cuda_library(ingot_shared_cuda "${PROJECT_BINARY_DIR}/lib" ${cuda_libraries})
+add_dependencies(product ingot_shared_cuda)
 install(TARGETS ingot_shared_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
 
 # The fronts find it on their run paths.

@@ -404,6 +404,7 @@ class Frame::State {
   }
 
   void run_profiled(BoundStage& bound, std::vector<StepProfile>& profile) const {
+    if (queue_ != nullptr) queue_->wait();  // for the inputs, as any thread may launch a step
     if (queue_ != nullptr) throw Unsupported("only a model for the CPU can be profiled");
     std::vector<StepProfile> timed = run_timed(bound.job, bound, bound.tasks);
     for (size_t i = 0; i < timed.size(); ++i) {

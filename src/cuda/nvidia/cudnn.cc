@@ -93,6 +93,10 @@ struct Refused {};
 class GraphPlan final : public Plan {
  public:
   GraphPlan(OpGraph graph, cudnnHandle_t handle) : graph_(std::move(graph)), handle_(handle) {}
+  // Each before those that it refers to.
+  ~GraphPlan() override {
+    while (!parts_.empty()) parts_.pop_back();
+  }
 
   bool choose(int64_t workspace) {
     for (const OpGraph::Tensor& tensor : graph_.tensors) add_tensor(tensor);
@@ -229,7 +233,7 @@ class GraphPlan final : public Plan {
 
   void run(std::span<void* const> pointers, std::span<std::byte> workspace,
            cudaStream_t stream) const override {
-    float scale = graph_.scale;
+    alignas(kMostAlignment) float scale = graph_.scale;
     Ints ids;
     std::vector<void*> data;
     for (size_t i = 0; i < pointers.size(); ++i) {

@@ -2,6 +2,7 @@
 // libraries load what they need. The second time they are captured, and from then on a graph runs.
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <list>
 #include <map>
 
@@ -73,6 +74,15 @@ std::span<std::byte> workspace_of(const Call& call) {
   const TensorRef& room = call.in.back();
   return {room.data + (-reinterpret_cast<uintptr_t>(room.data) % kLibraryAlignment),
           static_cast<size_t>(room.size() - kLibraryAlignment)};
+}
+
+// A refusal costs only speed, so nothing else would show it.
+void log_refusal(const Queue::Item& item, const Way& way) {
+  if (std::getenv("INGOT_CUDA_LOG") == nullptr) return;
+  const bool is_last = &way + 1 == &command_of(*item.step)->ways.back();
+  fmt::println(stderr, "ingot: {}: no library takes this {} to {}, so {}", item.step->source,
+               item.step->launch.name, to_string(item.call->out[0].dims),
+               is_last ? "a plain kernel does it" : "its epilogue runs apart");
 }
 
 class GpuQueue final : public Queue {
@@ -167,7 +177,10 @@ class GpuQueue final : public Queue {
         std::optional<LibraryCall> call = way.describe(*item.call);
         bound.workspace = workspace_of(*item.call);
         if (call) bound.plan = plan_for(*call, std::ssize(bound.workspace));
-        if (!bound.plan) continue;
+        if (!bound.plan) {
+          log_refusal(item, way);
+          continue;
+        }
         bound.pointers = std::move(call->pointers);
       }
       if (way.kernel)

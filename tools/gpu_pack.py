@@ -1,0 +1,81 @@
+"""Packs what tools/gpu_check.py needs into a small folder, for a GPU machine with no network."""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / ".dev" / "build"
+MOST_BYTES = 60 << 20
+SHARED_SETTINGS = (
+    "CMAKE_PREFIX_PATH|CMAKE_C_COMPILER|CMAKE_CXX_COMPILER|CMAKE_CXX_COMPILER_LAUNCHER"
+    "|CMAKE_LINKER_TYPE|INGOT_PRECOMPILE_HEADERS|nanobind_DIR"
+)
+
+
+def run(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def build_package(python: Path) -> Path:
+    """The extension module is for one version of Python, so that gets a build of its own."""
+    folder = BUILD.with_name("gpu-build")
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    settings = re.findall(rf"^({SHARED_SETTINGS}):\w+=(.*)$", cache, re.MULTILINE)
+    defines = [f"-D{name}={value}" for name, value in [*settings, ("Python_EXECUTABLE", python)]]
+    run("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "--fresh", *defines)
+    subprocess.run(["ninja", "-C", folder, "_native"], check=True)
+    return folder / "python" / "ingot"
+
+
+def gather(tree: Path, package: Path, cases: Path) -> None:
+    folders = {"python/ingot": package, "tests": ROOT / "tests/python", "bench": ROOT / "bench"}
+    if cases.is_dir():
+        folders["shared/cases"] = cases
+    for name, source in folders.items():
+        shutil.copytree(source, tree / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("bin/ingot", "lib/libingot-cuda.so"):
+        (tree / name).parent.mkdir()
+        shutil.copy(BUILD / name, tree / name)
+    # The environment's libraries. The C library and NVIDIA's are the machine's own.
+    needed = run("ldd", BUILD / "bin/ingot", BUILD / "lib/libingot-cuda.so", *package.glob("*.so"))
+    for library in set(map(Path, re.findall(r"=> (/\S+)", needed))):
+        if library.resolve().is_relative_to(Path(sys.prefix).resolve()):
+            shutil.copy(library, tree / "lib")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument(
+        "--python", type=Path, required=True, help="of that machine's version, with numpy and pip"
+    )
+    parser.add_argument("--cases", type=Path, default=ROOT.parent / "shared" / "cases")
+    options = parser.parse_args()
+    if not (BUILD / "lib/libingot-cuda.so").exists():
+        sys.exit("this build has no CUDA back end")
+    package = build_package(options.python.absolute())
+
+    options.folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(ROOT / "tools/gpu_check.py", options.folder)
+    with TemporaryDirectory() as tree, tarfile.open(options.folder / "ingot.tgz", "w:gz") as tar:
+        gather(Path(tree), package, options.cases)
+        tar.add(tree, ".")
+    # The operator tests are the files in this very release.
+    download = ["-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest"]
+    run(options.python, *download, options.folder, f"onnx=={onnx.__version__}")
+
+    size = sum(file.stat().st_size for file in options.folder.iterdir())
+    print(f"{options.folder}: {size / 2**20:.1f} MiB")
+    sys.exit(0 if size <= MOST_BYTES else f"that is more than {MOST_BYTES >> 20} MiB")
+
+
+if __name__ == "__main__":
+    main()
