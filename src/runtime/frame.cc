@@ -45,7 +45,6 @@ struct BoundStage final : Work {
     Extent values;
     Extent numbers;  // all that it has
     std::string_view source;
-    bool is_on_cpu = true;
     Slot runs = 0;
     Call call;
     std::byte* scratch = nullptr;
@@ -68,11 +67,6 @@ struct BoundStage final : Work {
 
   void run(size_t step, int64_t task, int lane) override {
     const BoundStep& bound = steps[step];
-    if (!bound.is_on_cpu) {  // alone, to be timed
-      const Queue::Item item{&stage.steps[step], &bound.call};
-      queue->run({&item, 1});
-      return queue->wait();
-    }
     fetch_after(step);
     std::byte* scratch = bound.scratch + (lane * bound.lane_bytes);
     with_context(bound.source, [&] { bound.kernel->run(bound.call, {task, scratch}); });
@@ -118,7 +112,6 @@ struct BoundStage final : Work {
   AlignedBuffer arena;  // unused in the first stage, whose arena is the workspace
 
   // Only with a GPU. `arena` is then the host's, in any stage.
-  Queue* queue = nullptr;
   DeviceBuffer device_arena;
   int64_t host_arena_bytes = 0;
 };
@@ -215,7 +208,6 @@ class Frame::State {
     BoundStage& bound =
         stages_.emplace_back(stage, stage.steps.size() - (has_control ? 1 : 0), schedule_.threads);
     bound.first_slot = dims_.size();
-    bound.queue = queue_;
 
     const auto is_result = [&](const Operand& x) {
       return schedule_.buffers[x.buffer].home == Home::Result;
@@ -244,7 +236,6 @@ class Frame::State {
     for (const Step& step : stage.steps) {
       BoundStage::BoundStep& next = bound.steps.emplace_back();
       next.source = step.source;
-      next.is_on_cpu = step.device == Device::Cpu;
       next.numbers.first = bound.slots.size();
       next.in = add_operands(bound, step.launch.in);
       if (std::ranges::none_of(step.launch.out, is_result)) {
@@ -327,7 +318,7 @@ class Frame::State {
       const Step& step = bound.stage.steps[i];
       const auto has_elements = [](const TensorRef& t) { return checked_product(t.dims) != 0; };
       bound.steps[i].lane_bytes = bytes_[step.scratch] / schedule_.threads;
-      bound.tasks[i] = {0, step.waits || queue_ != nullptr};
+      bound.tasks[i] = {0, step.waits};
       if (dims_[bound.steps[i].runs] == 0 || std::ranges::none_of(call.out, has_elements)) continue;
       with_context(step.source,
                    [&] { bound.tasks[i].tasks = bound.steps[i].kernel->prepare(call); });
@@ -380,7 +371,6 @@ class Frame::State {
       }
       bound.job.deal(host_tasks_);
       bound.job.run(bound);
-      bound.job.deal(bound.tasks);
     }
     if (count < steps.size()) queue_->wait();  // for the control step
   }
@@ -404,7 +394,6 @@ class Frame::State {
   }
 
   void run_profiled(BoundStage& bound, std::vector<StepProfile>& profile) const {
-    if (queue_ != nullptr) queue_->wait();  // for the inputs, as any thread may launch a step
     if (queue_ != nullptr) throw Unsupported("only a model for the CPU can be profiled");
     std::vector<StepProfile> timed = run_timed(bound.job, bound, bound.tasks);
     for (size_t i = 0; i < timed.size(); ++i) {
