@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from transformers import BertConfig, BertModel
 
 import ingot
-from bench.export import untrained, untuned
+from bench.export import untrained, varied
 from bench.export.network import Network, as_arguments
 from bench.export.pretrained import TIMM_NAMES
 from bench.tensors import TOLERANCE, relative_error
@@ -57,10 +57,10 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "yolo": untrained.detector,
     "unet": untrained.unet,
     "ranker": untrained.ranker,
-    "swin-t": untuned.swin,
-    "resnext50": untuned.resnext,
-    "densenet121": untuned.densenet,
-    "llama": untuned.llama,
+    "swin-t": varied.swin,
+    "resnext50": varied.resnext,
+    "densenet121": varied.densenet,
+    "llama": varied.llama,
 }
 
 

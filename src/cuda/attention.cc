@@ -15,12 +15,12 @@ constexpr int64_t kMostHeadSize = 128;
 // Hides a key as well as any lower number, and stays finite in float16 with a score added.
 constexpr float kLeastMask = -30000;
 
-bool suits_cudnn(const Attention& op, const Lowering& l) {
+bool suits_cudnn(const Lowering& l) {
   const auto is_head_size = [](const Dim& dim) {
     const int64_t size = dim.known().value_or(0);
     return size > 0 && size <= kMostHeadSize && size % 8 == 0;
   };
-  return !op.zero_nan_rows && is_head_size(l.input(0).dim(3)) && is_head_size(l.input(2).dim(3));
+  return is_head_size(l.input(0).dim(3)) && is_head_size(l.input(2).dim(3));
 }
 
 // None if it is empty, repeats itself or runs backwards.
@@ -115,6 +115,21 @@ Generated write_running(Writer& w, float scale, const std::vector<Pointer>& in, 
   return w.finish();
 }
 
+// Zeros the rows whose mask is -infinity throughout. For most rows the first key settles that.
+void zero_hidden_rows(const Shape& scores, const Operand& result, Lowering& l) {
+  Writer w("Attention hidden rows");
+  const Pointer mask = w.input(l.input(3).expanded(scores));
+  const Pointer y = w.output(result);
+  const Index query = w.for_each(part(scores, 0, 3));
+  const std::string key = w.let("I", "0");
+  const std::string keys = w.size(scores[3]);
+  w.line("while ({0} < {1} && {2} == lowest<float>()) ++{0};", key, keys,
+         w.load(mask, joined(query, {key})).text);
+  w.line("if ({} < {}) continue;", key, keys);
+  w.line("{} = 0.0F;", w.at(y, joined(query, w.loop({result.dim(3)}))));
+  w.emit(l);
+}
+
 void lower_fused(const Attention& op, const Shape& scores, const Operand& result, Lowering& l) {
   Writer w("Attention");
   std::vector<Pointer> in;
@@ -131,6 +146,7 @@ void lower_fused(const Attention& op, const Shape& scores, const Operand& result
     return describe_attention(call, scale, has_mask);
   };
   w.emit(l, Command::Kind::Product, {{describe}, {.kernel = write_running(w, op.scale, in, y)}});
+  if (op.zero_nan_rows && has_mask) zero_hidden_rows(scores, result, l);
 }
 
 void lower_in_steps(const Attention& op, const Shape& shape, const Operand& result, Lowering& l) {
@@ -164,7 +180,7 @@ void lower_in_steps(const Attention& op, const Shape& shape, const Operand& resu
 bool lower(const Attention& op, Lowering& l, Precision precision) {
   const Operand result = l.output(0).transposed({0, 2, 1, 3});
   const Shape scores = joined(part(result.shape, 0, 3), {l.input(1).dim(2)});
-  const bool is_fused = precision == Precision::Fast && suits_cudnn(op, l);
+  const bool is_fused = precision == Precision::Fast && suits_cudnn(l);
   (is_fused ? lower_fused : lower_in_steps)(op, scores, result, l);
   return true;
 }

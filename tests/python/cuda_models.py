@@ -66,7 +66,9 @@ def transformer():
         scaled = Mul(raw, scale)
         masked = Add(scaled, mask)
         shares = Softmax(masked)
-        mixed = MatMul(shares, vt)
+        is_nan = IsNaN(shares)
+        guarded = Where(is_nan, zero, shares)
+        mixed = MatMul(guarded, vt)
         turned = Transpose<perm = [0, 2, 1, 3]>(mixed)
         joined = Reshape(turned, whole)
         wide = MatMul(joined, up)
@@ -87,12 +89,14 @@ def transformer():
         down=normal(64, 32) / 8,
         heads=ints(0, 0, 4, 8),
         whole=ints(0, 0, 32),
+        zero=np.float32(0),
         scale=np.float32(0.35),
     )
 
     def feed(batch, tokens):
         mask = np.zeros((batch, 1, 1, tokens), np.float32)
         mask[-1, ..., tokens // 2 :] = np.finfo(np.float32).min
+        mask[:-1] = -np.inf
         return {"ids": np.arange(batch * tokens).reshape(batch, tokens) % 50 - 7, "mask": mask}
 
     return model, [feed(1, 5), feed(2, 37)]
@@ -100,8 +104,8 @@ def transformer():
 
 def shared_heads():
     text = """g (float[n, 4, t, 8] q, float[n, 2, s, 8] k, float[n, 2, s, 16] v,
-        float[2, 2] positions) => (float[] y, float[] products, float[] outer) {
-        y = Attention(q, k, v)
+        float[2, 2] positions, bool[t, s] shown) => (float[] y, float[] products, float[] outer) {
+        y = Attention(q, k, v, shown)
         turned = Transpose<perm = [0, 1, 3, 2]>(k)
         products = MatMul(turned, v)
         outer = MatMul(positions, positions)
@@ -109,7 +113,8 @@ def shared_heads():
 
     def feed(n, t, s):
         shapes = {"q": (n, 4, t, 8), "k": (n, 2, s, 8), "v": (n, 2, s, 16), "positions": (2, 2)}
-        return {name: normal(*shape) for name, shape in shapes.items()}
+        shown = np.tri(t, s, 2, bool)
+        return {name: normal(*shape) for name, shape in shapes.items()} | {"shown": shown}
 
     return parse(text, opset=23), [feed(1, 1, 9), feed(2, 6, 3)]
 

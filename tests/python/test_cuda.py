@@ -90,7 +90,7 @@ def test_generated_kernels(make, real_nvrtc):
 
 @counts_calls
 @pytest.mark.parametrize("refused", [1, 2], ids=["epilogues", "everything"])
-@pytest.mark.parametrize("make", NETWORKS[:2])
+@pytest.mark.parametrize("make", NETWORKS)
 def test_kernels_stand_in_for_what_the_libraries_refuse(make, refused, real_nvrtc):
     with gpu.setting("refuse", refused):
         agree_with_the_cpu(*make(), "fast")
@@ -127,6 +127,15 @@ def test_precision_decides_the_libraries_arithmetic(precision, unused):
     network, feeds = cuda_models.cnn()
     compiled(network, device="cuda", precision=precision).run(feeds[0])
     assert [name for name in names if gpu.count(name) == before[name]] == unused
+
+
+@counts_calls
+@pytest.mark.parametrize("make", NETWORKS[1:])
+def test_fast_attention_is_one_call_of_cudnn(make):
+    network, feeds = make()
+    before = gpu.count("cudnn on tensor cores")
+    compiled(network, device="cuda", precision="fast").run(feeds[1])
+    assert gpu.count("cudnn on tensor cores") == before + 1
 
 
 @counts_calls
@@ -299,6 +308,42 @@ def test_ort_takes_cuda_only_by_name():
     assert_close(gpu.download(y), mlp_answer(X))
     with pytest.raises(ingot.Unsupported, match="only device_id 0"):
         ort.InferenceSession(mlp(), providers=[CUDA], provider_options=[{"device_id": 1}])
+
+
+class CTensor(ctypes.Structure):
+    _fields_ = (
+        *[("name", ctypes.c_char_p), ("dtype", ctypes.c_int32), ("rank", ctypes.c_int32)],
+        *[("dims", ctypes.POINTER(ctypes.c_int64)), ("data", ctypes.c_void_p)],
+        *[("nbytes", ctypes.c_size_t), ("device", ctypes.c_int32)],
+    )
+
+
+def test_c_interface(tmp_path):
+    path = gpu.BUILD / "lib/libingot-runtime.so"
+    if not path.exists():
+        pytest.skip("the C libraries are not built")
+    c, size, pointer = ctypes.CDLL(str(path)), ctypes.c_size_t, ctypes.c_void_p
+    compiled_model = ingot.compile(mlp(), device="cuda", unbound=["body"], dims={"batch": 3})
+    compiled_model.save(tmp_path / "m.ingot")
+    stream, model, context = gpu.stream(), pointer(), pointer()
+    body, y = gpu.upload(BODY), gpu.empty((3, 20))
+    workspace = gpu.empty([compiled_model.memory().workspace.nbytes], np.uint8)
+
+    def one(name, tensor):
+        dims = (ctypes.c_int64 * 2)(*tensor.shape)
+        return ctypes.byref(CTensor(name, 0, 2, dims, tensor.address, tensor.nbytes, 1)), size(1)
+
+    assert c.ingot_model_load(bytes(tmp_path / "m.ingot"), 1, ctypes.byref(model)) == 0
+    assert c.ingot_model_bind(model, *one(b"body", body), 0) == 0
+    assert c.ingot_context_create(model, ctypes.byref(context)) == 0
+    room = pointer(workspace.address), size(workspace.nbytes)
+    assert c.ingot_context_set_workspace(context, *room) == 0
+    assert c.ingot_context_set_stream(context, pointer(stream)) == 0
+    x = gpu.upload(X, on=stream)
+    assert c.ingot_context_run(context, *one(b"x", x), *one(b"y", y)) == 0
+    c.ingot_context_free(context)
+    c.ingot_model_free(model)
+    assert_close(gpu.download(y), mlp_answer(X))
 
 
 def test_command_line_with_no_gpu_and_with_no_library(tmp_path):
