@@ -27,11 +27,7 @@ def _encoded(path: Path) -> bytes:
         raise InvalidArgument(f"expected a path, got {type(path).__name__}") from error
 
 
-def _convert_input(
-    dtypes: dict[str, str], name: str, value: Any, stream: int | None = None
-) -> Array | DeviceTensor:
-    if is_on_device(value):
-        return adopt_anywhere(name, value, stream)
+def _convert_input(dtypes: dict[str, str], name: str, value: Any) -> Array:
     return convert(name, value, dtypes.get(name))
 
 
@@ -42,15 +38,18 @@ class _Runner:
         inputs, outputs, frozen = ([Port(*port) for port in ports] for ports in model.ports())
         self._run = native.run
         self._convert = partial(_convert_input, {p.name: p.dtype for p in inputs + frozen})
-        self._adopt = partial(adopt_anywhere)
+        self._adopt = adopt_anywhere
         self._input_containers = list(containers(inputs))
         self._output_containers = list(containers(outputs))
+
+    def _convert_anywhere(self, name: str, value: Any) -> Array | DeviceTensor:
+        return (self._adopt if is_on_device(value) else self._convert)(name, value)
 
     def run(self, inputs: Values, out: Values | None = None) -> dict[str, Any]:
         """The outputs by name, in the model's order. Those named in `out` are written there."""
         if self._input_containers and isinstance(inputs, Mapping):
             inputs = flatten_all(inputs, self._input_containers)
-        outputs = self._run(inputs, out, self._convert, self._adopt)
+        outputs = self._run(inputs, out, self._convert_anywhere, self._adopt)
         for container in self._output_containers:
             container.gather(outputs)
         return outputs
@@ -71,8 +70,7 @@ class Context(_Runner):
             self._native.set_stream(None if stream is None else size(stream))
         except (TypeError, ValueError) as error:
             raise InvalidArgument(f"stream={stream!r}: {error}") from error
-        self._convert = partial(self._convert, stream=stream)
-        self._adopt = partial(self._adopt, stream=stream)
+        self._adopt = partial(adopt_anywhere, stream=stream)
 
     def set_workspace(self, workspace: Any) -> None:
         """Later runs use this memory. None goes back to memory of the context's own."""
