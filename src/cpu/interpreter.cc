@@ -5,7 +5,6 @@
 namespace ingot::cpu {
 namespace {
 
-constexpr int64_t kStagingRegisters = 3;  // the first ones, for arguments that must be made dense
 constexpr int64_t kMaxOperands = kMaxProgramInputs + (2 * kMaxProgramLength);
 
 bool is_transcendental(Fn fn) { return fn == Fn::Pow || (fn >= Fn::Exp && fn <= Fn::Silu); }
@@ -99,14 +98,16 @@ void Interpreter::assign_registers() {
   for (int64_t i = 0; i < std::ssize(steps_); ++i) {
     for (int a = 0; a < steps_[i].arity; ++a) last_reader[steps_[i].args[a]] = i;
   }
+  // The first registers are for arguments that must be made dense.
+  const int staging = std::ranges::max(steps_, {}, &Step::arity).arity;
   Ints busy_until;
   for (int64_t i = 0; i < std::ssize(steps_); ++i) {
     auto free = std::ranges::find_if(busy_until, [&](int64_t step) { return step < i; });
     if (free == busy_until.end()) free = busy_until.emplace(free);
     *free = last_reader[inputs_ + i];
-    steps_[i].target = kStagingRegisters + (free - busy_until.begin());
+    steps_[i].target = staging + (free - busy_until.begin());
   }
-  registers_ = kStagingRegisters + std::ssize(busy_until);
+  registers_ = staging + std::ssize(busy_until);
 }
 
 void Interpreter::run(const Block* inputs, const Block& result, int64_t rows, int64_t columns,
@@ -156,7 +157,7 @@ void Interpreter::run_piece(Block* operands, const Block& result, int64_t rows, 
                 ? result
                 : in_register(step.target);
     bool is_flat = is_one_row(*next, rows, columns);
-    std::array<Block, 3> args;
+    std::array<Block, kMostArguments> args;
     for (int a = 0; a < step.arity; ++a) {
       args[a] = operands[step.args[a]];
       if (!suits(step, a, args[a], rows, columns)) {

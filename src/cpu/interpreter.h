@@ -27,12 +27,14 @@ class Interpreter {
            std::byte* scratch) const;
 
  private:
+  static constexpr size_t kMostArguments = 4;
+
   // Operands number the inputs, then the steps.
   struct Step {
     BlockFunction function = nullptr;
     bool takes_blocks = false;  // and not just one dense row
     int arity = 1;
-    std::array<int64_t, 3> args{};
+    std::array<int64_t, kMostArguments> args{};
     int64_t target = 0;  // a register
   };
   struct Element {

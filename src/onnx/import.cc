@@ -329,9 +329,9 @@ Evaluator folding_within(int64_t budget) {
   return [left = std::make_shared<int64_t>(budget)](const Op& op, std::span<const Tensor> inputs) {
     std::vector<Tensor> results = evaluate_op(op, inputs);
     for (const Tensor& result : results) {
-      if (result.size() > kMaxSizeElements && (*left -= result.nbytes()) < 0) {
-        throw Unsupported("too much to fold");
-      }
+      if (result.size() <= kMaxSizeElements) continue;
+      *left -= result.nbytes();
+      if (*left < 0) throw Unsupported("too much to fold");
     }
     return results;
   };

@@ -36,7 +36,8 @@ std::optional<std::vector<Indices>> overlaps(const std::vector<Lifetime>& lifeti
   Indices alive;
   for (const uint32_t i : by_start(lifetimes)) {
     std::erase_if(alive, [&](uint32_t n) { return lifetimes[n].last < lifetimes[i].first; });
-    if ((room -= std::ssize(alive)) < 0) return std::nullopt;
+    room -= std::ssize(alive);
+    if (room < 0) return std::nullopt;
     for (const uint32_t other : alive) all[other].push_back(i);
     all[i] = alive;
     alive.push_back(i);

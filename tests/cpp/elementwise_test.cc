@@ -191,6 +191,12 @@ TEST(Map, ComparesAndSelects) {
     expect_result(
         {x, y}, [&](Builder& b, const Values& in) { return b.map(fn, in); },
         tabulate(dims, holds, DType::Bool));
+    expect_result(
+        {x, y},
+        [&](Builder& b, const Values& in) {
+          return b.map(Fn::Select, {b.map(fn, in), in[1], in[0]});
+        },
+        tabulate(dims, [&](Index i) { return holds(i) ? y[i] : x[i]; }, dtype));
     const Array flag = drawn(broadcasting_to(dims, g), {0, 1}, DType::Bool, g);
     expect_result(
         {flag, x, y}, [](Builder& b, const Values& in) { return b.map(Fn::Select, in); },

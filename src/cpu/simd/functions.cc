@@ -217,6 +217,13 @@ struct Selection {
   }
 };
 
+template <Fn kFn>
+struct Choice {
+  static HWY_INLINE Vector of(Vector a, Vector b, Vector x, Vector y) {
+    return hn::IfThenElse(Comparison<kFn>::of(a, b), x, y);
+  }
+};
+
 using Integers = hn::RebindToSigned<Floats>;
 
 template <class From>
@@ -308,6 +315,20 @@ BlockFunction integer_chain(std::span<const Fn> chain, bool to_float) {
   return nullptr;
 }
 
+BlockFunction float_chain(std::span<const Fn> chain) {
+  if (chain.size() != 2) return nullptr;
+  if (chain[0] == Fn::Mul && chain[1] == Fn::Add) {
+    return apply<ScaleAndShift, float, float, float, float>;
+  }
+  if (chain[1] != Fn::Select) return nullptr;
+  switch (chain[0]) {
+    case Fn::Equal: return apply<Choice<Fn::Equal>, float, float, float, float, float>;
+    case Fn::Less: return apply<Choice<Fn::Less>, float, float, float, float, float>;
+    case Fn::LessEqual: return apply<Choice<Fn::LessEqual>, float, float, float, float, float>;
+    default: return nullptr;
+  }
+}
+
 BlockFunction pick_chain(std::span<const Fn> chain, DType argument, DType result) {
   if (argument != DType::F32 && result != DType::F32) return nullptr;
   const bool to_float = result == DType::F32;
@@ -316,10 +337,7 @@ BlockFunction pick_chain(std::span<const Fn> chain, DType argument, DType result
     case DType::U8: return integer_chain<uint8_t>(chain, to_float);
     case DType::I16: return integer_chain<int16_t>(chain, to_float);
     case DType::U16: return integer_chain<uint16_t>(chain, to_float);
-    case DType::F32:
-      return std::ranges::equal(chain, std::array{Fn::Mul, Fn::Add})
-                 ? apply<ScaleAndShift, float, float, float, float>
-                 : nullptr;
+    case DType::F32: return float_chain(chain);
     default: return nullptr;
   }
 }
