@@ -20,7 +20,8 @@ each missing operator with a node's name.
 - **float64** computes in float64. Operators with only a float32 kernel, such as Conv, refuse it.
 - **8-bit floats and 4- and 2-bit types** can be moved, cast, quantised and dequantised.
 - **Strings, complex numbers and maps** are refused.
-- **Quantised weights** of DequantizeLinear and MatMulNBits are expanded to float32 when compiling.
+- **Quantised weights** of DequantizeLinear are expanded to float32 when compiling. MatMulNBits
+  [runs from its packed weights](decoding.md#matmulnbits).
 - **A sequence** whose length is known when compiling costs nothing. Any other is one buffer, which
   each insertion copies, except in a loop that only appends. SequenceAt needs
   the tensors of such a sequence to have one known rank.
