@@ -35,7 +35,7 @@ class _Trial:
         network = pretrained.bert() if name == "bert-base" else pretrained.cnn(name)
         module, arguments = network.module.eval(), as_arguments(network.samples[""])
         if way in (_EAGER, _INDUCTOR) and arguments[0].ndim == 4:
-            module = module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module = module.to(memory_format=torch.channels_last)
             arguments = (arguments[0].contiguous(memory_format=torch.channels_last),)
         ways: dict[str, Any] = {
             _EAGER: lambda: module,

@@ -153,6 +153,7 @@ class Builder {
   std::vector<Value> op(const char* name, size_t outputs, const std::vector<Value>& inputs,
                         Attributes attributes = {}, Where where = Where::current()) const {
     std::vector<ingot_value> ids;
+    ids.reserve(inputs.size());
     for (const Value& input : inputs) ids.push_back(id_of(input));
     std::vector<ingot_attribute> items;
     for (const Attribute& attribute : attributes) items.push_back(attribute.get());
@@ -164,6 +165,7 @@ class Builder {
     std::vector<ingot_value> made(outputs);
     check(graph_->add(graph_, &node, made.data()));
     std::vector<Value> results;
+    results.reserve(outputs);
     for (const ingot_value id : made) results.emplace_back(graph_, id);
     return results;
   }

@@ -255,7 +255,8 @@ class Program:
             finally:
                 for value in self._weights.values():
                     value.const_value = None
-            return compile(path, **self._options)
+            model: Model = compile(path, **self._options)
+        return model
 
     def __call__(self, values: Sequence[Any]) -> Any:
         def run() -> list[Tensor]:

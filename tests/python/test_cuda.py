@@ -361,3 +361,10 @@ def test_command_line_with_no_gpu_and_with_no_library(tmp_path):
     assert "(TopK)" in ingot_command("info", "m.ingot").partition("on the cpu")[2]
     assert "CUDA has no GPU to use" in ingot_command("bench", "m.ingot")
     assert "did not load" in ingot_command("info", "m.ingot", library=str(tmp_path / "none.so"))
+
+
+def test_a_custom_operator_runs_on_the_host_between_steps_on_the_gpu():
+    g = ingot.Graph(device="cuda", plugins=[ingot.operator("my.Sort")(np.sort)])
+    x = g.input("x", np.float32, [g.dim("batch"), 24])
+    g.output("y", g.op("my.Sort", (x @ BODY).transpose()).transpose() @ HEAD)
+    assert_close(g.compile().run({"x": X})["y"], np.sort(X @ BODY, axis=0) @ HEAD)

@@ -1,5 +1,6 @@
 """Custom operators and rewrites, from shared libraries and from Python."""
 
+import ctypes
 import os
 import shutil
 import subprocess
@@ -346,6 +347,23 @@ def test_the_command_line_takes_plugins_and_sees_them_change(tmp_path, monkeypat
 
     listed = run("ingot", "rewrites", "--plugin", SNAKE).stdout.splitlines()
     assert [line.split()[0] for line in listed] == list(ingot.rewrites(plugins=[SNAKE]))
+
+
+def test_the_runtime_only_library_takes_plugins(tmp_path):
+    ingot.compile(MEDIAN, plugins=[OPERATORS]).save(tmp_path / "m.ingot")
+    library = ctypes.CDLL(BUILT.parents[1] / "lib/libingot-runtime.so")
+    library.ingot_last_error.restype = ctypes.c_char_p
+    option = (ctypes.c_char_p * 2)(b"plugin", bytes(OPERATORS))
+    model = ctypes.c_void_p()
+
+    def load(count):
+        path, count = bytes(tmp_path / "m.ingot"), ctypes.c_size_t(count)
+        return library.ingot_model_load_with(path, option, count, 1, ctypes.byref(model))
+
+    assert load(0) != 0
+    assert b'node "middle"' in library.ingot_last_error()
+    assert load(1) == 0
+    library.ingot_model_free(model)
 
 
 def test_the_builder_in_cpp(tmp_path):
