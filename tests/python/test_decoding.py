@@ -257,6 +257,38 @@ def test_leaves_weights_that_are_not_finite_as_they_are():
     assert_same(product(matrix, weights="int4").run({"x": x})["y"], x @ matrix)
 
 
+@pytest.mark.parametrize(("width", "least", "most"), [(320, 1e-3, 0.0056), (128, 0, 0)])
+def test_rounds_an_embedding_to_eight_bits_and_leaves_a_narrow_table_exact(width, least, most):
+    table, ids = normal(1024, width), ints(0, 17, -1)
+    model = parse("g (int64[n] ids) => (float[] y) { y = Gather(table, ids) }", table=table)
+    rows = compiled(model, weights="int4").run({"ids": ids})["y"]
+    assert least <= relative_error(rows, table[ids]) <= most
+
+
+def n_bits(bits, level, scales):
+    codes = np.random.default_rng(0).integers(256, size=(40, 4, 4 * bits), dtype=np.uint8)
+    text = f"""n_bits (float[n, 128] x) => (float[] y) {{
+        y = com.microsoft.MatMulNBits<K = 128, N = 40, bits = {bits}, block_size = 32,
+            accuracy_level = {level}>(x, codes, scales)
+    }}"""
+    return parse(text, codes=codes, scales=scales)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_matmul_n_bits_stays_packed_and_keeps_to_its_accuracy_level(bits):
+    scales, inputs = normal(40, 4), {"x": normal(3, 128)}
+    [exact] = unoptimised_onnxruntime(n_bits(bits, 0, scales), inputs)
+    assert relative_error(compiled(n_bits(bits, 0, scales)).run(inputs)["y"], exact) < 1e-6
+    engine = compiled(n_bits(bits, 4, scales))
+    assert engine.memory().weights.nbytes == 48 * 128 * (bits + 1) / 8  # in whole panels
+    assert relative_error(engine.run(inputs)["y"], exact) < 0.006  # the error of 8-bit blocks
+
+
+def test_matmul_n_bits_refuses_too_few_scales():
+    with pytest.raises(ingot.InvalidModel, match="expected 160 elements in the scales"):
+        compiled(n_bits(4, 0, normal(40, 3)))
+
+
 def test_load_takes_a_format_for_weights():
     source = decoder().SerializeToString()
     assert "BlockMatMul" in ingot.load(source, weights="int8").graph()

@@ -228,7 +228,9 @@ struct Columns {
 };
 
 // The weight of largest size goes to the negative end of the codes, which is the longer one. With
-// few codes it pays to try it a little inside and outside, and keep the least squared error.
+// few codes it pays to try it a little inside and outside. Errors count by the size of their
+// weight, and the scale keeps the weights from shrinking: plain least squares fits them closer, but
+// made a language model worse than no search at all.
 Vector best_scales(const Columns& weights, int steps) {
   Vector extreme = splat(0);
   for (int64_t k = 0; k < weights.depth; ++k) {
@@ -239,17 +241,19 @@ Vector best_scales(const Columns& weights, int steps) {
   Vector best = splat(0);
   Vector best_fit = splat(0);
   for (int step = -steps; step <= steps; ++step) {
-    Vector products = splat(0);
-    Vector squares = splat(0);
+    Vector xx = splat(0);
+    Vector xq = splat(0);
+    Vector qq = splat(0);
     for (int64_t k = 0; k < weights.depth; ++k) {
       const Vector x = weights[k] * unit;
-      const Vector code = weights.code_of(x * splat(weights.middle + (0.25F * step)));
-      products = hn::MulAdd(x, code, products);
-      squares = hn::MulAdd(code, code, squares);
+      const Vector q = weights.code_of(x * splat(weights.middle + (0.25F * step)));
+      xx = hn::MulAdd(hn::Abs(x) * x, x, xx);
+      xq = hn::MulAdd(hn::Abs(x) * x, q, xq);
+      qq = hn::MulAdd(hn::Abs(x) * q, q, qq);
     }
-    const Vector scale = products / hn::Max(squares, splat(1));
-    best = hn::IfThenElse(hn::Gt(scale * products, best_fit), scale, best);
-    best_fit = hn::Max(best_fit, scale * products);
+    const Vector fit = xq * xq / hn::Max(qq, splat(1));
+    best = hn::IfThenElse(hn::Gt(fit, best_fit), xx / xq, best);
+    best_fit = hn::Max(best_fit, fit);
   }
   return hn::Neg(best * extreme);
 }
