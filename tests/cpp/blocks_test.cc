@@ -1,6 +1,7 @@
 // Products and look-ups on weights in blocks.
 #include <cmath>
 
+#include "compiler/rules.h"
 #include "cpu/block_weights.h"
 #include "harness.h"
 
@@ -79,6 +80,23 @@ TEST(Blocks, RowsThatCannotBeRoundedAreMultipliedInFloats) {
     std::fill_n(x.values.begin() + depth, depth, 0);
     std::fill_n(x.values.begin() + (2 * depth), depth, 0x1p-120);
     expect_product(g, w, x, 3, 1e-5);
+  });
+}
+
+TEST(Blocks, ExpandForADeviceWithoutTheKernel) {
+  for_each_seed(5, [](Generator& g) {
+    const Weights w(g);
+    Graph graph;
+    Builder b(graph);
+    const ValueId x = b.input({DType::F32, {2, 3, w.plain.dims[1]}});
+    b.output(b.add(BlockMatMul{w.packed.layout}, {x, b.constant(w.packed.data)}));
+    rewrite(graph, std::vector<Rule>{rules::expand_blocks});
+    ASSERT_NE(graph.made_by<MatMul>(graph.outputs[0]), nullptr);
+    const Tensor& weights = *graph.constant(graph.producer(graph.outputs[0])->inputs[1]);
+    int64_t index = 0;
+    for_each_index(weights.dims(), [&](Index i) {
+      ASSERT_NEAR(weights.as_double(index++), (w.plain[{i[1], i[0]}]), 1e-6);
+    });
   });
 }
 
