@@ -139,7 +139,8 @@ void ArrayViews::add_on_device(nb::handle key, nb::object tensor, const char* ro
   bool is_valid = dtype && nb::try_cast(held.array.attr("address"), address);
   size_t rank = 0;
   for (const nb::handle dim : nb::object(held.array.attr("shape"))) {
-    is_valid = is_valid && rank < kMaxRank && nb::try_cast(dim, held.dims[rank++]);
+    is_valid = is_valid && rank < kMaxRank && nb::try_cast(dim, held.dims[rank]);
+    ++rank;
   }
   if (!is_valid) {
     throw InvalidArgument(

@@ -132,8 +132,8 @@ void zero_hidden_rows(const Shape& scores, const Operand& result, Lowering& l) {
 
 void lower_fused(const Attention& op, const Shape& scores, const Operand& result, Lowering& l) {
   Writer w("Attention");
-  std::vector<Pointer> in;
-  for (int64_t i = 0; i < 3; ++i) in.push_back(w.input(l.dense_rows(l.input(i))));
+  std::vector<Pointer> in(3);
+  for (int64_t i = 0; i < 3; ++i) in[i] = w.input(l.dense_rows(l.input(i)));
   const bool has_mask = l.input_count() == 4;
   if (has_mask) {
     const Operand mask = finite_mask(scores, l);

@@ -21,8 +21,8 @@ Resampled resample(Writer& w, Mapping mapping, const std::string& given, const s
   const std::string size = w.let("const float", "{}", w.size(to));
   const std::string scale = w.let("const float", "{0} > 0 ? {0} : {1} / {2}", given, size, extent);
   const std::string length = fmt::format("({0} > 0 ? {0} * {1} : {2})", given, extent, size);
-  const std::string unshifted = fmt::format("(float({}) + 0.5F) / {}", i, scale);
-  const std::string centred = fmt::format("({} - 0.5F)", unshifted);
+  std::string unshifted = fmt::format("(float({}) + 0.5F) / {}", i, scale);
+  std::string centred = fmt::format("({} - 0.5F)", unshifted);
   const auto position = [&]() -> std::string {
     switch (mapping) {
       case Mapping::HalfPixel: return centred;

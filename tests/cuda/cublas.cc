@@ -1,6 +1,7 @@
 // D = epilogue(alpha * op(A) op(B) + beta * C), in column-major matrices.
 #include <cublasLt.h>
 
+#include <bit>
 #include <cmath>
 #include <map>
 
@@ -153,9 +154,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
               right.is_half == result.is_half && addend.is_half == result.is_half,
           "a product's matrices fit each other");
   const int64_t epilogue = how[CUBLASLT_MATMUL_DESC_EPILOGUE];
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const Strided bias{
-      reinterpret_cast<void*>(how[CUBLASLT_MATMUL_DESC_BIAS_POINTER]), result.is_half, {m}, {1}};
+      std::bit_cast<void*>(how[CUBLASLT_MATMUL_DESC_BIAS_POINTER]), result.is_half, {m}, {1}};
   const float scale = *static_cast<const float*>(alpha);
   const float share = *static_cast<const float*>(beta);
   ++counter(result.is_half ? "cublas float16" : "cublas float32");

@@ -104,7 +104,8 @@ std::string read_kernels(const std::string& source, CUlib_st& library) {
     const size_t start = line.rfind(' ', open) + 1;
     const std::string name = line.substr(start, open - start);
     kernel = &library.kernels[name];
-    callers += "extern \"C\" void call_" + name + "(const int64_t* a) { " + name + "(";
+    callers += "extern \"C\" void call_" + name;
+    callers += "(const int64_t* a) { " + name + "(";
     std::istringstream list(line.substr(open + 1, line.rfind(')') - open - 1));
     for (std::string parameter; std::getline(list, parameter, ',');) {
       const size_t number = kernel->parameters.size();

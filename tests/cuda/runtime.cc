@@ -58,7 +58,9 @@ bool is_device(const void* address) {
 bool is_allocated(const void* start, size_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(start);
   auto found = allocations.upper_bound(address);
-  return found != allocations.begin() && (--found, address + bytes <= found->first + found->second);
+  if (found == allocations.begin()) return false;
+  --found;
+  return address + bytes <= found->first + found->second;
 }
 
 CUstream_st& stream_of(cudaStream_t stream) {
