@@ -126,9 +126,10 @@ class BatchProof {
     const Op& op = node.op;
     const int64_t last = graph_->type(node.outputs[0]).rank() - 1;
     if (is_one_of<Map, BitCast, Reduce, ArgExtreme, FlatIndex>(op)) return true;
-    if (is_one_of<Softmax, Normalize, TopK, BlockMatMul, BlockGather>(op)) return axis != last;
-    if (is_one_of<Attention, Pool, Col2Im, Sample, IntegerConv, IntegerMatMul>(op))
-      return axis == 0;
+    if (is_one_of<Softmax, Normalize, TopK, IntegerMatMul, BlockMatMul, BlockGather>(op)) {
+      return axis != last;
+    }
+    if (is_one_of<Attention, Pool, Col2Im, Sample, IntegerConv>(op)) return axis == 0;
     if (const auto* concat = op.as<Concat>()) return axis != concat->axis;
     if (const auto* cumulate = op.as<Cumulate>()) return axis != cumulate->axis;
     if (const auto* pad = op.as<Pad>()) return pad->before[axis] == 0;

@@ -114,6 +114,18 @@ def test_quantised_models_run_on_bytes_and_lose_nothing_more(name, form, options
     assert "= MatMul(" not in model.graph() or name == "cnn"  # not every form quantises its Gemm
 
 
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_quantised_batch_runs_in_slices(name, tmp_path):
+    build, shape = NETWORKS[name]
+    inputs = {"x": normal(9, *shape)}
+    path = tmp_path / "m.onnx"
+    quantization.quantize_static(build(), path, Calibration(inputs["x"]))
+    whole = ingot.compile(path, threads=1)
+    budget = whole.memory({"x": (2, *shape)}).workspace.nbytes
+    sliced = ingot.compile(path, threads=1, max_workspace=budget)
+    np.testing.assert_array_equal(sliced.run(inputs)["y"], whole.run(inputs)["y"])
+
+
 @pytest.mark.parametrize("operator", ["MatMulInteger", "ConvInteger"])
 def test_sums_of_the_largest_bytes_do_not_saturate(operator):
     shape = (40, 3000) if operator == "MatMulInteger" else (1, 300, 4, 4)
