@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "core/checked.h"
+#include "gil.h"
 
 namespace ingot::python {
 namespace {
@@ -177,8 +178,8 @@ NamedTensors ArrayViews::tensors() const {
 
 std::shared_ptr<const void> share(nb::handle object) {
   return {object.inc_ref().ptr(), [](PyObject* held) {
-            const nb::gil_scoped_acquire gil;
-            Py_DECREF(held);
+            const WithGil gil;
+            unless_exiting([&] { Py_DECREF(held); });
           }};
 }
 

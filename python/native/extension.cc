@@ -16,39 +16,42 @@
 #include "engine/cache.h"
 #include "engine/engine.h"
 #include "engine/graph_builder.h"
+#include "flow_values.h"
 #include "runtime/views.h"
 
 namespace ingot::python {
 namespace {
 
 // An exception of a user's function. It gathers context on the way up, and keeps its traceback.
-struct FunctionFailed : Error {
-  FunctionFailed(Failure failure, std::string message, nb::python_error raised)
-      : Error(failure, std::move(message)), cause(std::move(raised)) {}
-  nb::python_error cause;
+struct FunctionFailed : Error, Raised {
+  FunctionFailed(Failure failure, const Raised& raised)
+      : Error(failure, nb::repr(raised.object.get()).c_str()), Raised(raised) {}
 };
 
 void translate_failure(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const FunctionFailed& error) {
-    const char* kind = error.failure() == Failure::Run ? "RunError" : "InvalidModel";
-    const nb::object raised =
-        nb::module_::import_("ingot._errors").attr(kind)(to_text(error.what()));
-    raised.attr("__cause__") = error.cause.value();
+    const nb::handle cause = error.object.get();
+    nb::object raised = nb::borrow(cause);
+    if (nb::isinstance(cause, PyExc_Exception)) {  // unlike KeyboardInterrupt
+      const char* kind = error.failure() == Failure::Run ? "RunError" : "InvalidModel";
+      raised = nb::module_::import_("ingot._errors").attr(kind)(to_text(error.what()));
+      raised.attr("__cause__") = cause;
+    }
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
 
 template <class Body>
 auto call_python(Failure failure, const Body& body) {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   try {
     return body();
+  } catch (const PythonError& error) {
+    throw FunctionFailed(failure, error);
   } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) throw;  // such as KeyboardInterrupt
-    error.what();  // makes an exception object, with its traceback, of whatever was raised
-    throw FunctionFailed(failure, nb::repr(error.value()).c_str(), error);
+    throw FunctionFailed(failure, {hold(error.value())});
   }
 }
 
@@ -148,7 +151,8 @@ void compute_in_python(nb::handle function, const Settings& settings, const Sign
                        const CustomCall& call) {
   nb::list inputs;
   for (const TensorRef& x : call.in) inputs.append(to_array({"", x.dtype, x.dims, x.data}));
-  const auto results = nb::cast<nb::list>(function(inputs, settings_dict(settings)));
+  const auto results =
+      nb::cast<nb::list>(python::call(function, nb::make_tuple(inputs, settings_dict(settings))));
   if (results.size() != call.out.size()) {
     throw RunError("the function gave {} outputs, but its type rule {}", results.size(),
                    call.out.size());
@@ -165,7 +169,8 @@ Signature infer_in_python(nb::handle rule, const Types& types, const Settings& s
   for (const TensorType& type : types) inputs.append(type_tuple(type));
   using Outputs = std::vector<std::tuple<std::string, Shape, Ints>>;
   Signature signature;
-  for (auto& [dtype, shape, axes] : nb::cast<Outputs>(rule(inputs, settings_dict(settings)))) {
+  const nb::object outputs = call(rule, nb::make_tuple(inputs, settings_dict(settings)));
+  for (auto& [dtype, shape, axes] : nb::cast<Outputs>(outputs)) {
     signature.outputs.push_back({{dtype_from(dtype), std::move(shape)}, std::move(axes)});
   }
   return signature;

@@ -45,7 +45,7 @@ class PythonRunner final : public flow::Runner {
 
   void forget(int replica, const std::string& key) override {
     const StageGil gil;
-    call(forget_, nb::make_tuple(replica, key));
+    call(forget_.get(), nb::make_tuple(replica, key));
   }
 
  private:
@@ -54,7 +54,7 @@ class PythonRunner final : public flow::Runner {
     for (const Call& each : calls) items.append(to_object(each.input));
     const nb::object given = takes_batch_ ? nb::object(items) : nb::object(items[0]);
     const nb::object result =
-        call(run_, nb::make_tuple(replica, calls[0].request, to_text(calls[0].key), given));
+        call(run_.get(), nb::make_tuple(replica, calls[0].request, to_text(calls[0].key), given));
     if (takes_batch_) {
       flow::Graph::require_count(nb::len(result), calls.size());
       for (size_t i = 0; i < calls.size(); ++i) calls[i].output = to_value(result[i], prepare_);
@@ -176,8 +176,8 @@ bool patiently(std::optional<double> timeout, const Attempt& attempt) {
 nb::object python_cause(const std::exception_ptr& cause) try {
   if (cause) std::rethrow_exception(cause);
   return nb::none();
-} catch (const PythonError& error) {
-  return nb::borrow(error.exception.get());
+} catch (const Raised& raised) {
+  return nb::borrow(raised.object.get());
 } catch (const std::exception&) {
   return nb::none();
 }
@@ -316,7 +316,7 @@ nb::object call_process(NativeProcess& self, flow::RequestId request, nb::handle
 void serve_parent(nb::handle answer) {
   const WithoutGil release;
   flow::serve_parent([&](flow::Tensors tensors) {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     release_dropped();
     return to_tensors(answer(to_object(std::move(tensors))));
   });

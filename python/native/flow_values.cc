@@ -122,9 +122,9 @@ std::exception_ptr take_python_error() {
   return make_exception_ptr(PythonError(text.c_str(), hold(error)));
 }
 
-nb::object call(const Held& function, const nb::tuple& arguments) {
+nb::object call(nb::handle function, const nb::tuple& arguments) {
   return checked(
-      unless_exiting([&] { return PyObject_CallObject(function.get(), arguments.ptr()); }));
+      unless_exiting([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); }));
 }
 
 nb::object next_of(nb::handle iterator) {
@@ -149,7 +149,7 @@ flow::Value to_value(nb::handle object, const Held& prepare) {
   Object value{hold(object)};
   if (prepare.get() == Py_None) return value;
   try {
-    value.tensors = to_tensors(call(prepare, nb::make_tuple(object)));
+    value.tensors = to_tensors(call(prepare.get(), nb::make_tuple(object)));
   } catch (nb::python_error& error) {
     error.restore();
     value.problem = take_python_error();

@@ -23,19 +23,22 @@ class StageGil {
   ~StageGil() { PyEval_SaveThread(); }
 };
 
-class PythonError : public std::runtime_error {
- public:
-  PythonError(const std::string& text, Held raised)
-      : runtime_error(text), exception(std::move(raised)) {}
+// A base of the errors that carry an exception of Python's. Unlike nanobind's, they may end their
+// lives under a flow's lock.
+struct Raised {
+  Held object;
+};
 
-  Held exception;
+struct PythonError : std::runtime_error, Raised {
+  PythonError(const std::string& text, Held raised)
+      : runtime_error(text), Raised{std::move(raised)} {}
 };
 
 // Takes over the error that Python has set, as a PythonError or a WorkerLost.
 std::exception_ptr take_python_error();
 
 // These throw what `take_python_error` gives. `next_of` is null after the last item.
-nb::object call(const Held& function, const nb::tuple& arguments);
+nb::object call(nb::handle function, const nb::tuple& arguments);
 nb::object next_of(nb::handle iterator);
 
 struct Joined {

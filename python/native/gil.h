@@ -16,6 +16,23 @@ auto unless_exiting(const Body& body) noexcept {
   }
 }
 
+// On any thread, whether it has the GIL or not.
+class WithGil {
+ public:
+  WithGil() {
+    while (Py_IsInitialized() == 0 && PyGILState_GetThisThreadState() == nullptr) pause();
+    state_ = unless_exiting(PyGILState_Ensure);
+  }
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil() {
+    unless_exiting([&] { PyGILState_Release(state_); });
+  }
+
+ private:
+  PyGILState_STATE state_;
+};
+
 class WithoutGil {
  public:
   WithoutGil() = default;

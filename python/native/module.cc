@@ -35,7 +35,7 @@ void check_signals() {
   const int64_t tenths = (time.tv_sec * 10) + (time.tv_nsec / 100'000'000);
   thread_local int64_t latest = tenths;
   if (std::exchange(latest, tenths) == tenths || gettid() != getpid()) return;
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 

@@ -227,6 +227,40 @@ def test_a_failure_in_python_names_the_node(function, message):
     assert isinstance(caught.value.__cause__, KeyError) == (message == "KeyError")
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        # The flow lets go of these failures under its lock, which `stats` takes with the GIL held.
+        """flow = Flow(graph)
+        assert isinstance(flow.submit({"x": -x}).result().error.__cause__, KeyError)
+        for count in range(2, 30):
+            flow.submit({"x": -x})
+            while flow.stats()["model"].items < count: pass""",
+        "flow = Flow(graph); flow.feed({'x': x})",
+        "threading.Thread(target=model.run, args=[{'x': x}], daemon=True).start()",
+    ],
+    ids=["failures in a flow", "exit during a flow", "exit during a run"],
+)
+def test_a_function_on_another_thread_neither_hangs_nor_aborts_python(use, tmp_path):
+    script = f"""if True:
+        import sys, threading, time, ingot, numpy
+        from ingot.flow import Flow, Graph
+        @ingot.operator("probe.Endless")
+        def endless(x):
+            while x[0] > 0:
+                time.sleep(0.001)
+            raise KeyError
+        model, x = ingot.compile(sys.argv[1], plugins=[endless]), numpy.ones(1, "f4")
+        graph = Graph()
+        graph.output(graph.add(model, graph.input()))
+        {use}
+        time.sleep(0.05)
+    """
+    path = tmp_path / "m.onnx"
+    path.write_bytes(build("g (float[1] x) => (float[1] y) { y = probe.Endless(x) }"))
+    assert subprocess.run([sys.executable, "-c", script, path], timeout=60).returncode == 0
+
+
 def test_a_function_runs_on_the_callers_thread_and_can_be_interrupted():
     def interrupted(x):
         raise KeyboardInterrupt(threading.get_ident())
