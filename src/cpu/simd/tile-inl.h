@@ -59,10 +59,26 @@ struct Strip {
 HWY_INLINE WordVector as_words(Vector v) { return hn::BitCast(Words(), v); }
 HWY_INLINE Vector as_floats(WordVector v) { return hn::BitCast(Floats(), v); }
 
-// Bytes may lie anywhere.
+// Zen 4 is a tenth slower if integer instructions take what was loaded as floats, and the compiler
+// cannot tell that those in assembly are integer ones.
+template <Way kWay>
+HWY_INLINE Vector load_words(const float* words) {
+  if constexpr (kWay.has_vnni) {
+    Vector v;
+    asm("vmovdqu32 %1, %0" : "=v"(v.raw) : "m"(*reinterpret_cast<const float (*)[kLanes]>(words)));
+    return v;
+  }
+  return load(words);
+}
+template <Way kWay>
 HWY_INLINE Vector splat_word(const float* word) {
+  if constexpr (kWay.has_vnni) {
+    Vector v;
+    asm("vpbroadcastd %1, %0" : "=v"(v.raw) : "m"(*word));
+    return v;
+  }
   float copy = 0;
-  hwy::CopyBytes<sizeof(float)>(word, &copy);
+  hwy::CopyBytes<sizeof(float)>(word, &copy);  // bytes may lie anywhere
   return splat(copy);
 }
 
@@ -112,11 +128,11 @@ HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
       if constexpr (kWay.word == Word::Float) return v + x;
       return hn::BitCast(Floats(), as_lanes<int16_t>(as_words(v)) + as_lanes<int16_t>(as_words(x)));
     };
-    const Vector third = splat(a[2]);
+    const Vector third = splat_word<kWay>(a + 2);
     unrolled<kVectors>([&](int v)
                            HWY_ATTR { add_product_in_order<kWay>(sums[v], b[2][v], third); });
-    const Vector first = splat(a[0]);
-    const Vector second = splat(a[1]);
+    const Vector first = splat_word<kWay>(a);
+    const Vector second = splat_word<kWay>(a + 1);
     unrolled<kVectors>([&](int v) HWY_ATTR {
       add_product_in_order<kWay>(sums[v], plus(b[1][v], first), plus(b[0][v], second));
     });
@@ -192,8 +208,9 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
       for (int64_t k = 0; k != end; k += a_step, b += b_step, ahead += strip.ahead_step) {
         Vector weights[kSteps][kVectors];
         unrolled<kVectors>([&](int v) HWY_ATTR {
-          unrolled<kSteps>(
-              [&](int i) HWY_ATTR { weights[i][v] = load(b + place(v) + (i * kPanelWidth)); });
+          unrolled<kSteps>([&](int i) HWY_ATTR {
+            weights[i][v] = load_words<kWay>(b + place(v) + (i * kPanelWidth));
+          });
           if (v * kLanes % kPanelWidth == 0) __builtin_prefetch(ahead + (place(v) * 4), 0, 2);
           if (kPairs) __builtin_prefetch(ahead + (place(v) * 4) + kLine, 0, 2);
         });
@@ -202,7 +219,7 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
           if constexpr (kPairs) {
             add_triple<kWay>(a[r] + k, weights, sums[r]);
           } else {
-            const Vector x = splat_word(a[r] + k);
+            const Vector x = splat_word<kWay>(a[r] + k);
             unrolled<kVectors>([&](int v) HWY_ATTR {
               sums[r][v] = add_product<kWay>(sums[r][v], x, weights[0][v]);
             });
