@@ -68,14 +68,12 @@ class _Gpt2(nn.Module):
 
     def forward(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.gpt2(input_ids=ids, use_cache=False).last_hidden_state
-        # Large outliers make up most of the hidden state, but little of what the model predicts.
-        logits = hidden[:, -1] @ self.gpt2.wte.weight.T
-        return hidden, logits - logits.mean(-1, keepdim=True)
+        return hidden, hidden[:, -1] @ self.gpt2.wte.weight.T
 
 
 def gpt2() -> Network:
     ids = tokens(_Gpt2.REPOSITORY, 1, 128)["input_ids"]
-    return Network(_Gpt2(), ["last_hidden_state", "centred_logits"], {MAIN: {"input_ids": ids}})
+    return Network(_Gpt2(), ["last_hidden_state", "logits"], {MAIN: {"input_ids": ids}})
 
 
 def minilm() -> Network:

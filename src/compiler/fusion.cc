@@ -115,6 +115,7 @@ Replacement fuse_epilogue(Site& s) {
   for (const ValueId input : s.node().inputs) {
     const std::optional<Host> next = host_of(s, input);
     if (next && (!host || next->epilogue->code.size() < host->epilogue->code.size())) host = next;
+    if (host && host->is_integer) break;
   }
   if (!host) return std::nullopt;
   // The other operands are likely dequantised bytes, which are best read as bytes.

@@ -5,6 +5,7 @@
 
 #include "compiler/rules.h"
 #include "graph/integer_products.h"
+#include "graph/ops/map.h"
 #include "graph/ops/products.h"
 #include "graph/ops/views.h"
 
@@ -135,12 +136,18 @@ Replacement add_quantized(Site& s) {
   }
   // The one made last is the one whose kernel can take this on.
   if (a->bytes < b->bytes) std::swap(a, b);
-  const auto add = [&](const Dequantized& x, ValueId sum) {
-    return s.map(Fn::MulAdd,
-                 {s.cast(x.bytes, DType::F32), s.scalar(DType::F32, x.scale / unit), sum});
-  };
-  const double shift = -((a->zero * a->scale) + (b->zero * b->scale)) / unit;
-  return s.map(Fn::Round, {add(*b, add(*a, s.scalar(DType::F32, shift)))});
+  // One Map, so that the other's kernel does not take on its part and store floats.
+  constexpr DType kF32 = DType::F32;
+  const Program sum{5,
+                    {{Fn::Cast, kF32, {0}},
+                     {Fn::MulAdd, kF32, {5, 1, 2}},
+                     {Fn::Cast, kF32, {3}},
+                     {Fn::MulAdd, kF32, {7, 4, 6}},
+                     {Fn::Round, kF32, {8}}}};
+  const double shift = -((a->zero * a->scale) + (b->zero * b->scale));
+  const auto in_units = [&](double value) { return s.scalar(kF32, value / unit); };
+  return s.add(Map{sum},
+               {a->bytes, in_units(a->scale), in_units(shift), b->bytes, in_units(b->scale)});
 }
 
 // ((x - p) * s) (w * t) => float((x - p) w) * (s * t), for bytes x and w

@@ -79,6 +79,11 @@ Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Lau
   const auto as_matrix = [&](int64_t arg) {
     return l.input(node_input(arg)).expanded(result.shape).reshaped(matrix.shape);
   };
+  const auto number = [&](int64_t arg) {
+    const Tensor* known = l.constant(node_input(arg));
+    const bool is_number = known != nullptr && known->size() == 1 && known->dtype() == DType::F32;
+    return is_number ? known->values<float>()[0] : NAN;
+  };
   Peeler peeler(program);
   enum class Form : uint8_t { Matrix, Row, RowOrScalar };
   const auto peel = [&](Fn fn, Form form) -> std::optional<size_t> {
@@ -112,10 +117,7 @@ Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Lau
     if (finished != DType::F32) break;
     std::array bounds{NAN, 0.F};
     const Ints args = peeler.peek(fn).value_or(Ints());
-    for (size_t i = 0; i < args.size(); ++i) {
-      const Tensor* bound = l.constant(node_input(args[i]));
-      bounds[i] = bound != nullptr && bound->size() == 1 ? bound->values<float>()[0] : NAN;
-    }
+    std::ranges::transform(args, bounds.begin(), number);
     if (std::isnan(bounds[0]) || std::isnan(bounds[1])) continue;
     constants_.has_low = true;
     constants_.has_high = fn == Fn::Clip;
@@ -140,6 +142,14 @@ Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Lau
   std::vector dtypes{finished};
   for (const int64_t arg : kept) dtypes.push_back(launch.in.emplace_back(*as_matrix(arg)).dtype);
   interpreter_ = Interpreter(rest, dtypes);
+
+  std::vector numbers{NAN};
+  std::ranges::transform(kept, std::back_inserter(numbers), number);
+  requantization_ = as_requantization(rest, numbers);
+  if (requantization_ && requantization_->other != 0) {
+    const Operand& other = launch.in[first_rest_ + requantization_->other - 1];
+    if (other.dtype != DType::U8 || !other.has_dense_rows()) requantization_.reset();
+  }
 }
 
 void Epilogue::emit_leftover(Lowering& l) const {
@@ -175,6 +185,10 @@ void Epilogue::complete(const Call& call, Range rows, Range columns, const Task&
                  tensor.dims[1] == 1 ? 1 : tensor.strides[1]};
   }
   const Block result = staged.data != nullptr ? std::exchange(blocks[0], staged) : blocks[0];
+  if (requantization_) {
+    return requantize_(*requantization_, blocks[0], blocks[requantization_->other], result,
+                       rows.size(), columns.size());
+  }
   interpreter_.run(blocks.data(), result, rows.size(), columns.size(), task.scratch);
 }
 
