@@ -70,7 +70,7 @@ TRANSFORMERS = ("vit-b16", "bert-base", "whisper-encoder")
 EXTRAS = ("yolo", "unet", "ranker", "mlp", "resnet50-batch16", "gpt2")
 VARIED = ("swin-t", "resnext50", "shufflenetv2", "densenet121", "llama")
 # Architectures and input sizes that came after the kernels and their cost models.
-UNTUNED = ("regnety", "inception-v3", "lraspp", "t5-encoder", "wav2vec2")
+UNTUNED = ("inception-v3", "efficientnetv2-b1", "hrnet", "dinov2-small", "mpnet")
 SHIPPED = (
     "silero-vad",
     "rapidocr-det",

@@ -29,11 +29,11 @@ _NETWORKS: dict[str, Callable[[], Network]] = {
     "shufflenetv2": varied.shufflenet,
     "densenet121": varied.densenet,
     "llama": varied.llama,
-    "regnety": untuned.regnet,
     "inception-v3": untuned.inception,
-    "lraspp": untuned.lraspp,
-    "t5-encoder": untuned.t5,
-    "wav2vec2": untuned.wav2vec,
+    "efficientnetv2-b1": untuned.efficientnet,
+    "hrnet": untuned.hrnet,
+    "dinov2-small": untuned.dino,
+    "mpnet": untuned.mpnet,
 }
 
 
