@@ -142,12 +142,11 @@ Replacement add_quantized(Site& s) {
                     {{Fn::Cast, kF32, {0}},
                      {Fn::MulAdd, kF32, {5, 1, 2}},
                      {Fn::Cast, kF32, {3}},
-                     {Fn::MulAdd, kF32, {7, 4, 6}},
-                     {Fn::Round, kF32, {8}}}};
+                     {Fn::MulAdd, kF32, {7, 4, 6}}}};
   const double shift = -((a->zero * a->scale) + (b->zero * b->scale));
   const auto in_units = [&](double value) { return s.scalar(kF32, value / unit); };
-  return s.add(Map{sum},
-               {a->bytes, in_units(a->scale), in_units(shift), b->bytes, in_units(b->scale)});
+  return s.map(Fn::Round, {s.add(Map{sum}, {a->bytes, in_units(a->scale), in_units(shift), b->bytes,
+                                            in_units(b->scale)})});
 }
 
 // ((x - p) * s) (w * t) => float((x - p) w) * (s * t), for bytes x and w

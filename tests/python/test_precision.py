@@ -110,6 +110,7 @@ def test_quantised_models_run_on_bytes_and_lose_nothing_more(name, form, options
     # A sum that rounds the other way moves a few results by one step.
     difference = relative_error(model.run(inputs)["y"], expected)
     assert difference < 0.5 * relative_error(expected, exact)
+    assert form != "QDQ" or options.get("weight_type") == UINT8 or "Xor" not in model.graph()
     assert "= Conv(" not in model.graph()
     assert "= MatMul(" not in model.graph() or name == "cnn"  # not every form quantises its Gemm
 
