@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -35,7 +36,7 @@ def _bandwidth(threads: int) -> float:
             start = time.perf_counter()
             list(pool.map(lambda share: search(share.ctypes.data, 0, share.nbytes), shares))
             seconds.append(time.perf_counter() - start)
-    return memory.nbytes / min(seconds)
+    return memory.nbytes / median(seconds)
 
 
 def _cells(found: dict[str, str]) -> list[str]:
