@@ -80,7 +80,7 @@ def _qualify(
 ) -> _Contender:
     load_seconds = trial.call(Trial.load, path, result.threads)
     first_run_seconds, outputs = trial.call(Trial.first_run)
-    error = require_close(outputs, expected, tolerance)
+    error = require_close(outputs, expected, tolerance=tolerance)
     return _Contender(engine, result, trial, load_seconds, first_run_seconds, error)
 
 

@@ -30,7 +30,7 @@ def relative_error(actual: Array, expected: Array) -> float:
     return math.inf if math.isnan(error) else error
 
 
-def require_close(actual: Tensors, expected: Tensors, tolerance: float = TOLERANCE) -> float:
+def require_close(actual: Tensors, expected: Tensors, *, tolerance: float = TOLERANCE) -> float:
     """Returns the largest error of any output, or raises if one is beyond the tolerance."""
     if actual.keys() != expected.keys():
         raise MismatchError(f"outputs are {list(actual)}, expected {list(expected)}")

@@ -96,7 +96,7 @@ MODELS = {
     )
 }
 
-# What onnxruntime.quantization makes of these models. They are apart, as no two engines round alike.
+# What onnxruntime.quantization makes of these. They stand apart, as no two engines round alike.
 QUANTISED = {
     Model("minilm-int8"): MODELS["minilm"],
     Model("bert-base-int8"): MODELS["bert-base.script.fixed"],

@@ -131,7 +131,8 @@ class Runner {
 };
 
 struct Stage {
-  std::function<std::unique_ptr<Runner>(const StageOptions& options, const EdgeType& input)> start{};
+  std::function<std::unique_ptr<Runner>(const StageOptions& options, const EdgeType& input)>
+      start{};
   EdgeType takes{};
   EdgeType gives{};
   bool emits = false;      // any number of items for each, instead of one

@@ -17,7 +17,7 @@ namespace ingot::inline v1 {
 class Error : public std::runtime_error {
  public:
   explicit Error(ingot_status status, const char* message = ingot_last_error())
- : std::runtime_error(message), status_(status) {}
+      : std::runtime_error(message), status_(status) {}
   ingot_status status() const { return status_; }
 
  private:
