@@ -19,7 +19,7 @@ def weights(*shape):
 
 def residual_network():
     return parse(
-        """g (float[n, 3, 20, 20] x) => (float[n, 10] y) {
+        """g (float[n, 3, h, w] x) => (float[n, 10] y) {
           a = Conv<pads = [1, 1, 1, 1]>(x, first, bias)
           b = Relu(a)
           c = Conv<pads = [1, 1, 1, 1], group = 2>(b, grouped)
@@ -97,7 +97,7 @@ INT8, UINT8 = quantization.QuantType.QInt8, quantization.QuantType.QUInt8
 )
 def test_quantised_models_run_on_bytes_and_lose_nothing_more(name, form, options, tmp_path):
     build, shape = NETWORKS[name]
-    inputs = {"x": normal(8, *shape)}
+    inputs = {"x": normal(8, *shape) if name == "mlp" else normal(4, 3, 6, 8)}  # the oracle is slow
     path = tmp_path / "m.onnx"
     if form == "dynamic":
         quantization.quantize_dynamic(build(), path, **options)
