@@ -45,6 +45,16 @@ add_custom_target(product DEPENDS ingot_cli _native)
 if(SKBUILD)
   install(TARGETS _native DESTINATION ingot COMPONENT wheel EXCLUDE_FROM_ALL)
   install(TARGETS ingot_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT wheel EXCLUDE_FROM_ALL)
+
+  # The wheel holds code of these packages, and so their licences, as conda-forge ships them.
+  foreach(package cli11 cpp-httplib flatbuffers fmt libabseil libhwy libonnx libprotobuf nanobind
+      nlohmann_json simdjson xxhash)
+    file(GLOB record "${CMAKE_PREFIX_PATH}/conda-meta/${package}-[0-9]*.json")
+    file(READ "${record}" record)
+    string(JSON folder GET "${record}" extracted_package_dir)
+    install(DIRECTORY "${folder}/info/licenses/"
+      DESTINATION "${SKBUILD_METADATA_DIR}/licenses/${package}" COMPONENT wheel EXCLUDE_FROM_ALL)
+  endforeach()
 endif()
 
 add_executable(ingot_flow_messages bench/flow_messages.cc)

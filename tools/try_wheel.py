@@ -17,9 +17,11 @@ EXAMPLE = Path(__file__).resolve().parents[1] / "examples/digits"
 
 # Nothing may come from the build's environment, which a user does not have.
 SCRIPT = """
-import {imports}, pathlib, runpy
+import {imports}, importlib.metadata, pathlib, runpy
 runpy.run_path({demo!r}, run_name="__main__")
 assert (pathlib.Path(ingot.__file__).parent / "_native.pyi").exists()
+files = importlib.metadata.files("ingot-engine")
+assert any("licenses/libprotobuf/" in str(file) for file in files)
 ours = [line for line in open("/proc/self/maps") if "libonnx-" in line or "libhwy" in line]
 assert ours and all("/ingot_engine.libs/" in line for line in ours), ours
 """

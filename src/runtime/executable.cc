@@ -58,7 +58,7 @@ void verify_states(const Module& module) {
   }
 }
 
-const Module& verified(const Module& module) {
+std::vector<Growth> verified_growths(const Module& module) {
   const Graph& graph = module.graph;
   verify_ports(graph, graph.inputs, module.inputs);
   verify_ports(graph, graph.outputs, module.outputs);
@@ -73,7 +73,7 @@ const Module& verified(const Module& module) {
   if (module.budget.batch >= static_cast<int64_t>(module.symbols.size())) {
     throw InvalidModel("the batch is not a symbol");
   }
-  return module;
+  return find_growths(module);
 }
 
 Schedule schedule_of(const Module& module, std::span<const Growth> growths, int threads) {
@@ -99,7 +99,7 @@ void run_shared(const WeightCheck& check, int threads) {
 
 Executable::Executable(StoredModule stored, int threads)
     : module_(std::move(stored.module)),
-      growths_(find_growths(verified(module_))),
+      growths_(verified_growths(module_)),
       schedule_(schedule_of(module_, growths_, threads)),
       weights_(std::move(stored.weights)) {}
 

@@ -121,9 +121,10 @@ def test_a_quantised_batch_runs_in_slices(name, tmp_path):
     inputs = {"x": normal(9, *shape)}
     path = tmp_path / "m.onnx"
     quantization.quantize_static(build(), path, Calibration(inputs["x"]))
-    whole = ingot.compile(path, threads=1)
+    options = {"threads": 1, "shapes": {"x": ["n", *shape]}}
+    whole = ingot.compile(path, **options)
     budget = whole.memory({"x": (2, *shape)}).workspace.nbytes
-    sliced = ingot.compile(path, threads=1, max_workspace=budget)
+    sliced = ingot.compile(path, max_workspace=budget, **options)
     np.testing.assert_array_equal(sliced.run(inputs)["y"], whole.run(inputs)["y"])
 
 

@@ -58,7 +58,8 @@ ProductFunction pick_way(Word word) {
 }
 
 ProductFunction pick_integer_product(Word word) {
-  return has_vnni() ? pick_way<kMayHaveVnni>(word) : pick_way<false>(word);
+  if (has_vnni()) return pick_way<kMayHaveVnni>(word);
+  return pick_way<false>(word);
 }
 
 }  // namespace
