@@ -68,7 +68,15 @@ def _is_unwritten(storage: UntypedStorage, pagemap: int | None) -> bool:
     return len(tops) == count and not tops.translate(None, _UNWRITTEN)
 
 
-def _digest(tensor: Tensor, storage: UntypedStorage, pagemap: int | None) -> str:
+def _is_lent(tensors: list[Tensor], storage: UntypedStorage) -> bool:
+    """Whether anything else holds their memory, such as a DLPack view with its own pointer to it."""
+    holders = len(set(map(id, tensors))) + 1  # `storage` is one
+    count: int = torch._C._storage_Use_Count(storage._cdata)
+    return count > holders or any(tensor._use_count() > 1 for tensor in tensors)
+
+
+def _digest(tensors: list[Tensor], storage: UntypedStorage, pagemap: int | None) -> str:
+    tensor = tensors[0]
     seen = _seen.get(storage)
     if seen and torch._C._is_cow_tensor(tensor):
         return seen.digest
@@ -82,10 +90,11 @@ def _digest(tensor: Tensor, storage: UntypedStorage, pagemap: int | None) -> str
     is_mapped = (
         not (seen or is_own) and _is_private_mapping(storage) and _is_unwritten(storage, pagemap)
     )
+    may_trust = is_own and not _is_lent(tensors, storage)
     whole = torch.empty(0, dtype=torch.uint8).set_(storage)
     digest = _native.digest(to_numpy("weight", whole))
     _seen[storage] = _Seen(digest, storage.data_ptr() if is_mapped else None)
-    if is_own:
+    if may_trust:
         with suppress(RuntimeError):  # from an allocator that does not allow it
             whole._lazy_clone()
     return digest
@@ -93,15 +102,12 @@ def _digest(tensor: Tensor, storage: UntypedStorage, pagemap: int | None) -> str
 
 def stamp(tensors: Sequence[Tensor]) -> list[object]:
     """Equal stamps mean equal values, for tensors of the same dtypes and shapes."""
-    digests: dict[UntypedStorage, str] = {}
-    stamps: list[object] = []
+    sharing: dict[UntypedStorage, list[Tensor]] = {}
+    for tensor in tensors:
+        sharing.setdefault(tensor.untyped_storage(), []).append(tensor)
     pagemap = None
     with _lock, ExitStack() as files:
         with suppress(OSError):  # sandboxes hide it
             pagemap = files.enter_context(open("/proc/self/pagemap", "rb", buffering=0)).fileno()
-        for tensor in tensors:
-            storage = tensor.untyped_storage()
-            if storage not in digests:
-                digests[storage] = _digest(tensor, storage, pagemap)
-            stamps.append((digests[storage], tensor.storage_offset(), tensor.stride()))
-    return stamps
+        digests = {storage: _digest(own, storage, pagemap) for storage, own in sharing.items()}
+    return [(digests[t.untyped_storage()], t.storage_offset(), t.stride()) for t in tensors]

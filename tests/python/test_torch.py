@@ -71,6 +71,7 @@ def test_no_change_to_a_parameter_is_missed(compile, compilations):
     first, norm, _, last = module
     shared_before = last.bias.detach().numpy()
     alias = first.bias.data
+    lent = [np.from_dlpack(tensor) for tensor in (norm.bias.detach(), norm.running_var)]
     compiled = compile(module, x)
     other = whole(module, x)
     assert_agree(compiled, module, x)
@@ -80,6 +81,9 @@ def test_no_change_to_a_parameter_is_missed(compile, compilations):
         lambda: alias.add_(1),
         lambda: shared_before.fill(3),
         lambda: first.weight.detach().numpy().fill(0.5),
+        lambda: lent.pop().fill(2),
+        lambda: lent.pop().fill(2),
+        lambda: np.from_dlpack(norm.weight.detach()).fill(4),
         lambda: norm.running_mean.add_(1),
         lambda: setattr(first.weight, "data", torch.randn(6, 6)),
         lambda: setattr(first.weight, "data", first.weight.data.t()),
