@@ -22,12 +22,14 @@ struct Rows {
   int64_t offset = 0;
 
   static std::optional<Rows> of(const Operand& operand) {
+    constexpr int64_t kMostPitch = int64_t{1} << 32;  // far past any cache, and short of overflow
     const std::optional<Operand> matrix = operand.as_rows();
     if (!matrix || !matrix->dim(1).is_constant() || matrix->dim(0) == 1) return std::nullopt;
     const int64_t pitch = matrix->strides[0].known().value_or(-1);
     const int64_t offset = matrix->offset.known().value_or(-1);
     const int64_t width = matrix->dim(1).value();
-    if (width == 0 || offset < 0 || offset + width > pitch) return std::nullopt;
+    if (width == 0 || offset < 0 || pitch > kMostPitch || offset > pitch - width)
+      return std::nullopt;
     return Rows{matrix->dim(0), pitch * size_of(operand.dtype), offset * size_of(operand.dtype)};
   }
 
@@ -52,7 +54,7 @@ struct Link {
     for (size_t i = 0; i < launch.in.size(); ++i) {
       const Operand& in = launch.in[i];
       const bool is_weights = i == 1 && launch.rowwise->has_weights;
-      if (is_weights) link.weight_bytes = element_count(in.shape).typical() * size_of(in.dtype);
+      if (is_weights) link.weight_bytes = (element_count(in.shape) * size_of(in.dtype)).typical();
       const bool is_given = schedule.buffers[in.buffer].home == Buffer::Home::Constant;
       link.in.push_back(is_weights || is_given ? std::nullopt : Rows::of(in));
     }
@@ -250,13 +252,14 @@ class Candidate {
   // That two neighbouring tasks both compute.
   int64_t halo_rows() const {
     if (pivot_ == 0) return 0;
-    return std::max<int64_t>(span() - pivot().window->strides[0], 0) *
-           line_rows(pivot().image).typical();
+    constexpr double kMostRows = 1e9;
+    const auto lines = static_cast<double>(span() - pivot().window->strides[0]);
+    return std::clamp(lines * line_rows(pivot().image).typical(), 0.0, kMostRows);
   }
 
   bool keeps_weights_cached() const {
-    int64_t bytes = 0;
-    for (const Link* link : links_) bytes += link->weight_bytes;
+    double bytes = 0;
+    for (const Link* link : links_) bytes += static_cast<double>(link->weight_bytes);
     return bytes <= kCacheBytes;
   }
 

@@ -64,7 +64,7 @@ void lower(const Gather& op, Lowering& l) {
   Shape merged(x.shape.begin(), x.shape.begin() + op.axis + 1);
   merged.push_back(inner);
   // Data that is read over and over is worth making dense once.
-  const bool is_reread = element_count(indices.shape).typical() >= 2 * x.dim(op.axis).typical();
+  const bool is_reread = element_count(indices.shape).typical() / 2 >= x.dim(op.axis).typical();
   x = is_reread && inner != 1 ? l.dense_rows(l.reshaped(x, merged))
                               : x.reshaped(merged).value_or(x);
   const auto kernel = visit_width(x.dtype, []<class T>() { return &gather<T>; });

@@ -275,7 +275,9 @@ bool build_body(const onnx::OpSchema& schema, const NodeDef& node, std::span<con
     return schema.BuildContextDependentFunction(
         onnx::FunctionBodyBuildContextImpl(call, types), body,
         schema.context_dependent_function_opset_versions().back());
-  } catch (const std::runtime_error& error) {
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
     throw InvalidModel("{}", error.what());
   }
 }

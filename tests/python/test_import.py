@@ -223,3 +223,14 @@ def test_bytes_that_are_no_model(data):
 def test_an_option_names_what_the_model_lacks(options, message):
     with pytest.raises(ingot.InvalidArgument, match=message):
         compiled(parse(SCALE, w=normal(4)), **options)
+
+
+def test_a_node_that_onnx_cannot_expand():
+    model = parse(
+        """g (seq(float[2]) x) => (seq(float[2]) y) {
+        [culprit] y = SequenceMap <body = b () => (float[2] out) { out = Neg(w) }> (x)
+    }""",
+        w=normal(2),
+    )
+    with pytest.raises(ingot.InvalidModel, match=r"culprit.*Expected 1 or more inputs"):
+        compiled(model)

@@ -3,6 +3,7 @@
 
 #include "core/checked.h"
 #include "graph/ops/map.h"
+#include "graph/ops/offsets.h"
 #include "graph/ops/products.h"
 #include "graph/ops/reduce.h"
 #include "graph/ops/rows.h"
@@ -189,6 +190,7 @@ Types Conv::infer(Inference& in) const {
   in.require_rank(1, 1);
   const Dim filters = encoding == Encoding::Plain ? in[1].dim(-1) : columns;
   const Shape shape = window.infer(in[0], filters);
+  require_modest(window.pads_before, in);
   const Dim& channels = in[0].dim(-1);
   const Dim group_filters = share_of(in, filters, groups, "filters");
 
@@ -234,6 +236,7 @@ Types IntegerMatMul::infer(Inference& in) const {
 
 Types IntegerConv::infer(Inference& in) const {
   const Shape shape = window.infer(in[0], columns);
+  require_modest(window.pads_before, in);
   const Dim filters = share_of(in, columns, groups, "filters");
   const Dim words = share_of(in, in[0].dim(-1), checked_mul(groups, kBytesPerWord), "channels");
   require_panels(in, DType::I8, groups, filters, words * window.taps());

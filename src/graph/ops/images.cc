@@ -1,6 +1,7 @@
 // Type rules of the primitives that pool, pad and resample images.
 #include <algorithm>
 
+#include "graph/ops/offsets.h"
 #include "graph/ops/pad.h"
 #include "graph/ops/pool.h"
 #include "graph/ops/resize.h"
@@ -8,15 +9,6 @@
 
 namespace ingot {
 namespace {
-
-// Keeps the index arithmetic of kernels far from overflow.
-constexpr int64_t kMostOffset = (int64_t{1} << 31) - 1;
-
-void require_modest(const Shape& amounts, Inference& in) {
-  for (const Dim& amount : amounts) {
-    in.require_at_most(max(amount, -amount), kMostOffset, "the padding is past its limit");
-  }
-}
 
 void require_small_window(const Window& window, Inference& in) {
   if (window.rank() > 3) {
