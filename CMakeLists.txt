@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.28)
 project(Ingot VERSION 0.1.0 LANGUAGES C CXX)
 
 option(INGOT_BUILD_TESTS "Build the C++ tests" ON)
+option(INGOT_FUZZ "Build everything under ASan and UBSan, and add the fuzzers" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -17,6 +18,14 @@ endif()
 
 # No contraction: a * b + c rounds the same way wherever the compiler happens to inline it.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+if(INGOT_FUZZ)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only")
+  # The checks on every pointer would double the build's time, and ASan sees most of what they do.
+  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link
+    -fno-sanitize=alignment,function,null,object-size,pointer-overflow,vptr
+    -fsanitize-address-outline-instrumentation)
+  add_link_options(-fsanitize=address,undefined,fuzzer-no-link)
+endif()
 
 find_package(flatbuffers REQUIRED)
 find_package(fmt REQUIRED)
@@ -60,6 +69,9 @@ include(cmake/Cuda.cmake)
 target_compile_definitions(ingot_cpu PUBLIC
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)")
 
+if(INGOT_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()
 if(INGOT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/c)

@@ -341,6 +341,13 @@ class Frame::State {
       addresses_[index] = buffer.home == Home::Output
                               ? memory.output(buffer.index, shape.in(bound.numbers), bytes_[index])
                               : (buffer.home == Home::Arena ? arena : host_arena) + offsets_[index];
+#ifdef __SANITIZE_ADDRESS__  // which cannot see one buffer of an arena run into the next
+      if (buffer.home == Home::Arena && queue_ == nullptr) {
+        apart_.resize(addresses_.size());
+        if (apart_[index].capacity() > std::max<int64_t>(bytes_[index], 1)) apart_[index] = {};
+        addresses_[index] = apart_[index].reserve(bytes_[index]);
+      }
+#endif
     }
     for (size_t i = 0; i < bound.tensors.size(); ++i) {
       bound.tensors[i].data = addresses_[bound.operands[i].buffer] + bound.operands[i].offset;
@@ -442,6 +449,7 @@ class Frame::State {
   Ints bytes_;
   Ints offsets_;
   std::vector<std::byte*> addresses_;
+  std::vector<AlignedBuffer> apart_;  // only under AddressSanitizer
 };
 
 Frame::Frame(const Schedule& schedule, size_t symbols, Queue* queue)
