@@ -82,6 +82,26 @@ def quantised(operator, shape, weights):
     )
 
 
+def requantised():
+    return parse(
+        """g (uint8[n, 20, 5, 5] x) => (uint8[] y) {
+        a = DequantizeLinear(x, scale, zero)
+        real = DequantizeLinear(w, scale)
+        b = Conv<pads = [1, 1, 1, 1]>(a, real)
+        c = QuantizeLinear(b, scale, zero)
+        d = DequantizeLinear(c, scale, zero)
+        e = Conv<pads = [1, 1, 1, 1]>(d, real)
+        f = QuantizeLinear(e, scale, zero)
+        g = DequantizeLinear(f, scale, zero)
+        sum = Add(g, d)
+        y = QuantizeLinear(sum, scale, zero)
+    }""",
+        w=np.int8(normal(20, 20, 3, 3) * 30),
+        scale=np.float32(0.1),
+        zero=np.uint8(100),
+    )
+
+
 def tuned_models():
     """With options, for what only constant weights, sizes or options bring about."""
     for options in ({}, {"precision": "fast"}):
@@ -94,6 +114,7 @@ def tuned_models():
     yield product(10, 20), {"dims": {"n": (1, 64)}, "max_workspace": 50_000}
     yield quantised("MatMulInteger", "[n, 10]", (10, 20)), {}
     yield quantised("ConvInteger<pads = [1, 1, 1, 1]>", "[n, 6, 5, 5]", (20, 6, 3, 3)), {}
+    yield requantised(), {}
     for weights in ("int4", "int8"):
         yield product(70, 40), {"weights": weights}
     stateful = {"states": CACHE, "dims": {"batch": 1}}
