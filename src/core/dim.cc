@@ -288,7 +288,7 @@ std::optional<Dim> exact_quotient(Dim a, const Dim& b) {
     if (steps == 0 || a.is_constant()) return std::nullopt;
     const Term& lead = a.terms()[0];
     Term part{floor_div(lead.coefficient, divisor.coefficient)};
-    if (part.coefficient * divisor.coefficient != lead.coefficient ||
+    if (lead.coefficient % divisor.coefficient != 0 ||
         !std::ranges::includes(lead.factors, divisor.factors, atom_precedes)) {
       return std::nullopt;
     }

@@ -34,6 +34,11 @@ TEST(BadInput, CostModelsTakeAnySize) {
   });
 }
 
+TEST(BadInput, DividingFormulasDoesNotOverflow) {
+  const Dim n = SymbolTable().add("n", {0, 1}, 1);
+  EXPECT_EQ(floor_div(n * kUnbounded, n * -2).evaluate(Ints{1}), -(int64_t{1} << 62));
+}
+
 TEST(BadInput, AConvolutionsPaddingHasALimit) {
   for (const int64_t padding : {kUnbounded, -kUnbounded}) {
     Graph graph;
