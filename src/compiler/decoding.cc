@@ -15,7 +15,7 @@ std::optional<ValueId> before_repeating(Site& s, ValueId x) {
     return std::nullopt;
   }
   Shape shape = repeated->op.shape;
-  if (!shape[1].is_constant() || !shape[2].is_constant() ||
+  if (!shape[1].is_constant() || !shape[2].is_constant() || shape[2] == 1 ||
       s.shape(x) != Shape{shape[0], shape[1] * shape[2], shape[3], shape[4]}) {
     return std::nullopt;
   }

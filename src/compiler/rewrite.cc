@@ -46,7 +46,10 @@ namespace {
 class Driver {
  public:
   Driver(Graph& graph, std::span<const Rule> rules)
-      : graph_(graph), rules_(rules), site_(graph, readers_) {}
+      : graph_(graph),
+        rules_(rules),
+        most_nodes_(100 * (graph.nodes.size() + 100)),
+        site_(graph, readers_) {}
 
   bool run() {
     admit_new_nodes();
@@ -132,6 +135,7 @@ class Driver {
     Node& node = graph_.nodes[index];
     for (ValueId& input : node.inputs) input = resolve(input);
     if (merge_with_twin(index) || node.outputs.size() != 1 || node.inputs.empty()) return;
+    if (graph_.nodes.size() > most_nodes_) return;
     for (const Rule& rule : rules_) {
       const size_t first_new = graph_.nodes.size();
       site_.move_to(node);
@@ -147,6 +151,7 @@ class Driver {
 
   Graph& graph_;
   std::span<const Rule> rules_;
+  size_t most_nodes_;             // so that a pass ends even if rules undo each other
   std::vector<int64_t> readers_;  // by value
   std::vector<std::optional<ValueId>> successors_;
   std::vector<bool> dead_;  // by node

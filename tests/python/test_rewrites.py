@@ -92,3 +92,22 @@ def test_growing_lists_of_features_are_nested():
     weights = {f"w{n}": normal(8, n, 1, 1) / 3 for n in (8, 16, 24)}
     lines = graph_of(text, {"x": normal(1, 8, 9, 9)}, **weights).splitlines()
     assert [line.count("%") for line in lines if "= Concat" in line] == [3, 3, 3]
+
+
+def test_keys_that_are_shared_by_a_batch_but_not_by_heads():
+    graph = graph_of(
+        """g (float[3, 2, 4, 8] q, float[1, 2, 1, 4, 8] k, float[1, 2, 1, 4, 8] v) => (float[] y) {
+          all_k = Expand(k, batch)
+          all_v = Expand(v, batch)
+          keys = Reshape(all_k, heads)
+          values = Reshape(all_v, heads)
+          turned = Transpose<perm = [0, 1, 3, 2]>(keys)
+          scores = MatMul(q, turned)
+          weights = Softmax(scores)
+          y = MatMul(weights, values)
+        }""",
+        {"q": normal(3, 2, 4, 8), "k": normal(1, 2, 1, 4, 8), "v": normal(1, 2, 1, 4, 8, seed=1)},
+        batch=ints(3, 2, 1, 4, 8),
+        heads=ints(3, 2, 4, 8),
+    )
+    assert "Attention" in graph
