@@ -69,7 +69,7 @@ def _is_unwritten(storage: UntypedStorage, pagemap: int | None) -> bool:
 
 
 def _is_lent(tensors: list[Tensor], storage: UntypedStorage) -> bool:
-    """Whether anything else holds their memory, such as a DLPack view with its own pointer to it."""
+    """Whether anything else holds their memory, such as a DLPack view with its own pointer."""
     holders = len(set(map(id, tensors))) + 1  # `storage` is one
     count: int = torch._C._storage_Use_Count(storage._cdata)
     return count > holders or any(tensor._use_count() > 1 for tensor in tensors)
