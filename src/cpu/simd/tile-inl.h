@@ -70,9 +70,11 @@ HWY_INLINE Vector load_words(const float* words) {
   }
   return load(words);
 }
+// On Zen 4 the broadcast of a float takes a pipe that pairs need, and that of an integer takes
+// none.
 template <Way kWay>
 HWY_INLINE Vector splat_word(const float* word) {
-  if constexpr (kWay.has_vnni) {
+  if constexpr (kWay.has_vnni || kWay.pairs()) {
     Vector v;
     asm("vpbroadcastd %1, %0" : "=v"(v.raw) : "m"(*word));
     return v;
@@ -108,8 +110,7 @@ template <Way kWay, int kVectors>
 HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
                            Vector (&sums)[kVectors]) {
   if constexpr (kWay.pairing == Pairing::FromMemory) {
-    // The broadcast must be part of each instruction. On its own, on Zen 4, it takes the very pipes
-    // that additions of floats need.
+    // Each instruction broadcasts for itself, which leaves registers for a taller tile.
     const auto plus = [](Vector v, const float& x) HWY_ATTR {
       asm volatile("vaddps %2%{1to16%}, %1, %0" : "=v"(v.raw) : "v"(v.raw), "m"(x));
       return v;
