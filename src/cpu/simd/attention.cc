@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include "cpu/simd/finish-inl.h"
+#include "cpu/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -104,18 +105,6 @@ void scale(float* matrix, int64_t rows, int64_t queries, float factor) {
   }
 }
 
-// Lane i of the result is the sum of the lanes of vector i.
-template <int kCount>
-HWY_INLINE Vector sum_each(const Vector* vectors) {
-  if constexpr (kCount == 1) {
-    return *vectors;
-  } else {
-    const Vector low = sum_each<kCount / 2>(vectors);
-    const Vector high = sum_each<kCount / 2>(vectors + (kCount / 2));
-    return hn::ConcatEven(Floats(), high, low) + hn::ConcatOdd(Floats(), high, low);
-  }
-}
-
 // Reads the keys in order, and has the values on their way meanwhile.
 template <int kHeads>
 void score_heads(const LoneQueries& given, float scale) {
@@ -135,8 +124,7 @@ void score_heads(const LoneQueries& given, float scale) {
       unrolled<kHeads>([&](int head) HWY_ATTR { products[head][key] = sums[head]; });
     }
     for (int head = 0; head < kHeads; ++head) {
-      store(sum_each<kLanes>(products[head]) * splat(scale), p.scores + (head * p.keys) + first,
-            keys);
+      store(sums_of_lanes(products[head]) * splat(scale), p.scores + (head * p.keys) + first, keys);
     }
   }
 }

@@ -64,7 +64,6 @@ HWY_INLINE void for_each_pair(const RowsToScale& p, int64_t row, const Body& bod
     [[clang::always_inline]] body(k / 2, read(k, p.count - k),
                                   read(k + kLanes, std::max<int64_t>(p.count - k - kLanes, 0)));
   }
-  for (; k < 2 * p.words; k += 2 * kLanes) store(splat(0), p.to + (row * p.to_stride) + (k / 2));
 }
 
 // Writes `convert` of each element. Returns lanes that add up to the row's pair sum.
@@ -90,6 +89,9 @@ HWY_INLINE WordVector round_row(const RowsToScale& p, int64_t row, const Convert
       phase = phase == 2 ? 0 : phase + 1;
     }
   });
+  for (int64_t word = ceil_div(p.count, 2 * kLanes) * kLanes; word < p.words; word += kLanes) {
+    store(splat(0), to + word);
+  }
   return pairs;
 }
 
@@ -108,9 +110,7 @@ void round_rows(const RowsToScale& given) {
     for (int64_t r = 0; r < rows; ++r) {
       Vector sum = hn::Zero(d);
       Vector peak = sum;
-      RowsToScale reading = p;
-      reading.words = 0;
-      for_each_pair(reading, first + r, [&](int64_t /*word*/, Vector low, Vector high) HWY_ATTR {
+      for_each_pair(p, first + r, [&](int64_t /*word*/, Vector low, Vector high) HWY_ATTR {
         sum = sum + hn::MulAdd(low, low, high * high);
         peak = hn::Max(peak, hn::Max(hn::Abs(low), hn::Abs(high)));
       });
