@@ -77,7 +77,7 @@ namespace ingot::cpu {
 
 HWY_EXPORT(pick_blenders);
 
-Blenders blenders() { return HWY_DYNAMIC_POINTER(pick_blenders)(); }
+Blenders blenders() { return HWY_DYNAMIC_DISPATCH(pick_blenders)(); }
 
 }  // namespace ingot::cpu
 #endif

@@ -119,7 +119,7 @@ namespace ingot::cpu {
 
 HWY_EXPORT(pick_cells);
 
-Cells cells() { return HWY_DYNAMIC_POINTER(pick_cells)(); }
+Cells cells() { return HWY_DYNAMIC_DISPATCH(pick_cells)(); }
 
 }  // namespace ingot::cpu
 #endif

@@ -27,20 +27,24 @@ HWY_INLINE auto as_lanes(WordVector words) {
 // Each word of `a` holds four unsigned bytes, and each of `b` four signed ones. Sums wrap.
 template <bool kVnni>
 HWY_INLINE WordVector add_byte_products(WordVector sum, WordVector a, WordVector b) {
+#if HWY_ARCH_X86
   if constexpr (kVnni && kMayHaveVnni) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
   }
+#endif
   return hn::SumOfMulQuadAccumulate(Words(), as_lanes<uint8_t>(a), as_lanes<int8_t>(b), sum);
 }
 
 // Each word holds two signed 16-bit numbers. Sums wrap.
 template <bool kVnni>
 HWY_INLINE WordVector add_short_products(WordVector sum, WordVector a, WordVector b) {
+#if HWY_ARCH_X86
   if constexpr (kVnni && kMayHaveVnni) {
     asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
   }
+#endif
   return hn::Add(sum, hn::WidenMulPairwiseAdd(Words(), as_lanes<int16_t>(a), as_lanes<int16_t>(b)));
 }
 

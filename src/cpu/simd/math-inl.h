@@ -11,6 +11,10 @@
 
 #include <cstdint>
 
+#ifndef HWY_REGISTERS  // before Highway 1.4
+#define HWY_REGISTERS (!HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3 ? 32 : 16)
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 

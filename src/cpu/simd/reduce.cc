@@ -146,7 +146,7 @@ namespace ingot::cpu {
 HWY_EXPORT(pick_reducers);
 
 Reducers<float> simd_reducers(Reduce::Kind kind) {
-  return HWY_DYNAMIC_POINTER(pick_reducers)(kind);
+  return HWY_DYNAMIC_DISPATCH(pick_reducers)(kind);
 }
 
 }  // namespace ingot::cpu

@@ -63,22 +63,26 @@ HWY_INLINE Vector as_floats(WordVector v) { return hn::BitCast(Floats(), v); }
 // cannot tell that those in assembly are integer ones.
 template <Way kWay>
 HWY_INLINE Vector load_words(const float* words) {
+#if HWY_ARCH_X86
   if constexpr (kWay.has_vnni) {
     Vector v;
     asm("vmovdqu32 %1, %0" : "=v"(v.raw) : "m"(*reinterpret_cast<const float (*)[kLanes]>(words)));
     return v;
   }
+#endif
   return load(words);
 }
 // On Zen 4 the broadcast of a float takes a pipe that pairs need, and that of an integer takes
 // none.
 template <Way kWay>
 HWY_INLINE Vector splat_word(const float* word) {
+#if HWY_ARCH_X86
   if constexpr (kWay.has_vnni || kWay.pairs()) {
     Vector v;
     asm("vpbroadcastd %1, %0" : "=v"(v.raw) : "m"(*word));
     return v;
   }
+#endif
   float copy = 0;
   hwy::CopyBytes<sizeof(float)>(word, &copy);  // bytes may lie anywhere
   return splat(copy);
@@ -95,6 +99,7 @@ HWY_INLINE Vector add_product(Vector sum, Vector a, Vector b) {
   }
 }
 
+#if HWY_ARCH_X86
 // The steps of paired products are in assembly, as their order matters.
 template <Way kWay>
 HWY_INLINE void add_product_in_order(Vector& sum, Vector a, Vector b) {
@@ -139,6 +144,7 @@ HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
     });
   }
 }
+#endif
 
 template <Way kWay, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, int64_t tiles) {
