@@ -103,6 +103,15 @@ def test_an_index_out_of_range_names_its_node(node, index):
         compiled(model).run({"x": normal(3), "at": ints(0, index, 1)})
 
 
+@pytest.mark.parametrize("weights", ["f32", "int4"])
+@pytest.mark.parametrize("index", [1024, -1025])
+def test_a_token_outside_an_embedding_names_its_node(weights, index):
+    text = "g (int64[n] ids) => (y) { [embed] y = Gather(table, ids) }"
+    model = compiled(parse(text, table=normal(1024, 320)), weights=weights)
+    with pytest.raises(ingot.Error, match=f"embed.*{index}"):
+        model.run({"ids": ints(0, index)})
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_integer_division_never_traps(dtype):
     text = f"g ({dtype}[2] x, {dtype}[2] by) => (q, r) {{ q = Div(x, by)  r = Mod(x, by) }}"

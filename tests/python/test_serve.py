@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tritonclient.http as triton
-from small_models import TOTAL, assert_close, build, mlp, mlp_answer, normal
+from small_models import HEAD, TOTAL, assert_close, build, mlp, mlp_answer, normal
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+import ingot
 
 HOST = "127.0.0.1"
 INFER = "/v2/models/m/infer"
@@ -51,8 +53,8 @@ class Server:
 
 
 @contextmanager
-def serving(folder, model, options="", name="m"):
-    path = folder / f"{name}.onnx"
+def serving(folder, model, options="", name="m", suffix=".onnx"):
+    path = folder / f"{name}{suffix}"
     path.write_bytes(model)
     command = ["ingot", "serve", path, "--port", "0", *options.split()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -260,6 +262,15 @@ def test_overload_gets_503_and_sigterm_drains(tmp_path):
         assert (response.status, b"24" in response.read()) == (400, True)
         assert_close(result_of(waiting.result()), mlp_answer(X))
         assert server.process.wait(20) == 0
+
+
+def test_serves_on_when_its_file_is_replaced(tmp_path):
+    path = tmp_path / "m.ingot"
+    ingot.compile(mlp()).save(path)
+    with serving(tmp_path, path.read_bytes(), suffix=".ingot") as server:
+        for sign in (-1, 2, -3):
+            ingot.compile(mlp(head=sign * HEAD)).save(path)
+            assert_close(result_of(server.ask(INFER, body_of())), mlp_answer(X))
 
 
 def test_names_stay_text(tmp_path):

@@ -1,0 +1,57 @@
+// usage: ingot_encode ARRAYS.npz STEM
+//
+// Saves the product of the arrays x and w as STEM-eENCODING-sSCALING.ingot, in each form that its
+// type rule allows. The compiler would pick most of them only for weights too large to commit.
+#include "cpu/encode.h"
+
+#include "cli/npy.h"
+#include "format/file.h"
+#include "graph/builder.h"
+
+namespace ingot {
+namespace {
+
+// A matrix product, or a channels-last convolution that is padded by one.
+Op product(const Tensor& x, const Tensor& w, Encoding encoding, Scaling scaling) {
+  const int64_t columns = w.dims().back();
+  if (w.dims().size() == 2) {
+    return MatMul{.encoding = encoding, .columns = columns, .scaling = scaling};
+  }
+  const Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {x.dims()[1], x.dims()[2]}};
+  return Conv{.window = window, .encoding = encoding, .columns = columns, .scaling = scaling};
+}
+
+Tensor encoded(const Tensor& w, Encoding encoding, Scaling scaling) {
+  if (scaling != Scaling::None) return cpu::encode_scaled(w, encoding, scaling).value();
+  return encoding == Encoding::Plain ? w : cpu::encode_weights(w, 1, encoding);
+}
+
+void save(const Tensor& x, const Tensor& w, Encoding encoding, Scaling scaling,
+          const std::string& path) {
+  Module module{.inputs = {{.name = "x"}}, .outputs = {{.name = "y"}}};
+  Builder b(module.graph);
+  b.output(b.add(product(x, w, encoding, scaling),
+                 {b.input(x.type()), b.constant(encoded(w, encoding, scaling))}));
+  save_module(module, path, {.durable = false});
+}
+
+void save_all(const Tensor& x, const Tensor& w, std::string_view stem) {
+  for (int e = 0; e <= static_cast<int>(last_value(Encoding{})); ++e) {
+    for (int s = 0; s <= static_cast<int>(last_value(Scaling{})); ++s) {
+      const auto encoding = static_cast<Encoding>(e);
+      const auto scaling = static_cast<Scaling>(s);
+      if (encoding == Encoding::Plain && scaling != Scaling::None) continue;
+      if (w.dims().size() == 2 && tile_size(encoding) != 1) continue;
+      save(x, w, encoding, scaling, fmt::format("{}-e{}-s{}.ingot", stem, e, s));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ingot
+
+int main(int argc, char** argv) {
+  if (argc != 3) return 2;
+  const ingot::NamedTensors arrays = ingot::cli::read_npz(argv[1]);
+  ingot::save_all(arrays.at("x"), arrays.at("w"), argv[2]);
+}
