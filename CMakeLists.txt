@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.28)
 project(Ingot VERSION 0.1.0 LANGUAGES C CXX)
 
-option(INGOT_BUILD_TESTS "Build the C++ tests" ON)
-option(INGOT_FUZZ "Build everything under ASan and UBSan, and add the fuzzers" OFF)
+string(COMPARE EQUAL "${SKBUILD}" "" outside_pip)
+option(INGOT_BUILD_TESTS "Build the C++ tests" ${outside_pip})
+option(INGOT_FRONTS "Build the fronts, and the layers that need ONNX" ON)
+set(INGOT_SANITIZE "" CACHE STRING "address (with UBSan and the fuzzers) or thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,64 +20,65 @@ endif()
 
 # No contraction: a * b + c rounds the same way wherever the compiler happens to inline it.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
-if(INGOT_FUZZ)
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only")
-  # The checks on every pointer would double the build's time, and ASan sees most of what they do.
-  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link
-    -fno-sanitize=alignment,function,null,object-size,pointer-overflow,vptr
-    -fsanitize-address-outline-instrumentation)
-  add_link_options(-fsanitize=address,undefined,fuzzer-no-link)
-endif()
+include(cmake/Sanitizers.cmake)
 
-find_package(flatbuffers REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy 1.3 REQUIRED)
-find_package(ONNX 1.22 REQUIRED)
 find_package(Threads REQUIRED)
-find_library(XXHASH_LIBRARY xxhash REQUIRED)
+find_path(FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 
 include(cmake/Layers.cmake)
 
 ingot_layer(core USES fmt::fmt)
 ingot_layer(graph USES ingot_core)
-ingot_layer(format USES ingot_graph ${XXHASH_LIBRARY})
+ingot_layer(format USES ingot_graph)
+target_include_directories(ingot_format SYSTEM PUBLIC ${FLATBUFFERS_INCLUDE} ${XXHASH_INCLUDE})
 ingot_layer(plan USES ingot_graph)
 ingot_layer(cpu USES ingot_plan hwy::hwy)
 ingot_layer(runtime USES ingot_cpu ingot_format Threads::Threads ${CMAKE_DL_LIBS})
 ingot_layer(extend USES ingot_runtime)
 target_include_directories(ingot_extend PUBLIC include)
 ingot_layer(compiler USES ingot_runtime)
-ingot_layer(onnx USES ingot_extend)
-target_link_libraries(ingot_onnx PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
-ingot_layer(engine USES ingot_compiler ingot_onnx)
 ingot_layer(flow USES ingot_runtime)
 target_include_directories(ingot_flow PUBLIC include)
-find_package(nlohmann_json REQUIRED)
-ingot_layer(inspect USES ingot_engine nlohmann_json::nlohmann_json)
-find_package(simdjson REQUIRED)
-ingot_layer(serve USES ingot_flow ingot_inspect)
-# The header alone: its CMake package would bring TLS and compression.
-find_path(HTTPLIB_INCLUDE httplib.h REQUIRED)
-target_include_directories(ingot_serve SYSTEM PRIVATE ${HTTPLIB_INCLUDE})
-target_link_libraries(ingot_serve PRIVATE simdjson::simdjson)
-target_compile_definitions(ingot_serve PRIVATE "INGOT_VERSION=\"${PROJECT_VERSION}\"")
-
-include(cmake/Generated.cmake)
-include(cmake/Fronts.cmake)
-include(cmake/Cuda.cmake)
 
 # Kernels are compiled for AVX-512, AVX2 and the baseline on x86, and for NEON on Arm. Each further
 # target would add build time and size but no speed.
 target_compile_definitions(ingot_cpu PUBLIC
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)")
 
-if(INGOT_FUZZ)
-  add_subdirectory(tests/fuzz)
+include(cmake/Schema.cmake)
+
+if(INGOT_FRONTS)
+  find_package(ONNX 1.22 REQUIRED)
+  ingot_layer(onnx USES ingot_extend)
+  target_link_libraries(ingot_onnx PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+  ingot_layer(engine USES ingot_compiler ingot_onnx)
+  find_package(nlohmann_json REQUIRED)
+  ingot_layer(inspect USES ingot_engine nlohmann_json::nlohmann_json)
+  find_package(simdjson REQUIRED)
+  ingot_layer(serve USES ingot_flow ingot_inspect)
+  # The header alone: its CMake package would bring TLS and compression.
+  find_path(HTTPLIB_INCLUDE httplib.h REQUIRED)
+  target_include_directories(ingot_serve SYSTEM PRIVATE ${HTTPLIB_INCLUDE})
+  target_link_libraries(ingot_serve PRIVATE simdjson::simdjson)
+  target_compile_definitions(ingot_serve PRIVATE "INGOT_VERSION=\"${PROJECT_VERSION}\"")
+
+  include(cmake/Fronts.cmake)
+  include(cmake/Cuda.cmake)
 endif()
+
 if(INGOT_BUILD_TESTS)
   enable_testing()
-  add_subdirectory(tests/c)
   add_subdirectory(tests/cpp)
-  add_subdirectory(tests/cuda)
+  add_subdirectory(tests/files)
   add_subdirectory(tests/flow)
+  if(INGOT_FRONTS)
+    add_subdirectory(tests/c)
+    add_subdirectory(tests/cuda)
+  endif()
+endif()
+if(INGOT_SANITIZE STREQUAL address)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -5,6 +5,20 @@ include(GNUInstallDirs)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(version_macro "INGOT_VERSION=\"${PROJECT_VERSION}\"")
 
+set(layers core graph format plan cpu runtime extend compiler onnx engine)
+list(TRANSFORM layers REPLACE ".+" "$<TARGET_FILE:ingot_\\0>")
+add_custom_command(OUTPUT "${generated}/fingerprint.cc"
+  COMMAND "${CMAKE_COMMAND}" "-DINPUTS=${layers}" "-DVERSION=${PROJECT_VERSION}"
+    "-DOUTPUT=${generated}/fingerprint.cc" -P "${CMAKE_CURRENT_LIST_DIR}/Fingerprint.cmake"
+  DEPENDS ${layers}
+  VERBATIM)
+add_library(ingot_fingerprint OBJECT "${generated}/fingerprint.cc")
+
+# All of Ingot, for the fronts.
+add_library(ingot_full INTERFACE)
+target_sources(ingot_full INTERFACE $<TARGET_OBJECTS:ingot_fingerprint>)
+target_link_libraries(ingot_full INTERFACE ingot_engine ingot_flow)
+
 find_package(CLI11 REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(ingot_cli ${cli_sources})
@@ -20,10 +34,14 @@ ingot_precompile_headers(ingot_cli)
 
 # The build folder's package is the module beside links to the sources.
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-find_package(nanobind CONFIG REQUIRED HINTS "${Python_SITELIB}/nanobind/cmake")
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
 set(package "${PROJECT_BINARY_DIR}/python/ingot")
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${native_sources})
+# Debian's Python.h includes a file from the folder above it, where conda's compiler does not look.
+target_compile_options(nanobind-static PUBLIC "-idirafter${Python_INCLUDE_DIRS}/..")
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 target_compile_definitions(_native PRIVATE ${version_macro})
 target_link_libraries(_native PRIVATE ingot_full Python::NumPy)
@@ -49,7 +67,10 @@ if(SKBUILD)
   # The wheel holds code of these packages, and so their licences, as conda-forge ships them.
   foreach(package cli11 cpp-httplib flatbuffers fmt libabseil libhwy libonnx libprotobuf nanobind
       nlohmann_json simdjson xxhash)
-    file(GLOB record "${CMAKE_PREFIX_PATH}/conda-meta/${package}-[0-9]*.json")
+    file(GLOB record "${XXHASH_INCLUDE}/../conda-meta/${package}-[0-9]*.json")
+    if(NOT record)
+      continue()
+    endif()
     file(READ "${record}" record)
     string(JSON folder GET "${record}" extracted_package_dir)
     install(DIRECTORY "${folder}/info/licenses/"

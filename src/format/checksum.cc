@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include <algorithm>

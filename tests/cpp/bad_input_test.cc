@@ -1,4 +1,4 @@
-// What fuzzing found. An overflow shows only under `./dev fuzz tests`.
+// What fuzzing found. An overflow shows only under `./dev sanitize address`.
 #include <gtest/gtest.h>
 
 #include "cpu/backend.h"

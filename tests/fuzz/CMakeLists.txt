@@ -14,7 +14,7 @@ function(ingot_fuzzer name)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endfunction()
 
-ingot_fuzzer(loader WITH exercise.cc USES ingot_runtime flatbuffers::flatbuffers)
+ingot_fuzzer(loader WITH exercise.cc USES ingot_runtime)
 ingot_fuzzer(onnx WITH exercise.cc USES ingot_full protobuf::libprotobuf)
 ingot_fuzzer(npy WITH ../../src/cli/npy.cc USES ingot_runtime)
 ingot_fuzzer(wire USES ingot_flow)

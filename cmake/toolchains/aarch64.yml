@@ -1,0 +1,11 @@
+# The libraries for 64-bit Arm that ./dev aarch64 links with.
+name: ingot-aarch64
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - sysroot_linux-aarch64=2.34
+  - libgcc-devel_linux-aarch64
+  - libstdcxx-devel_linux-aarch64
+  - libhwy>=1.3
+  - fmt=12
