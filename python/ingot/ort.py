@@ -278,6 +278,17 @@ class IOBinding:
     synchronize_outputs = synchronize_inputs
 
 
+def _copies_of_shared(inputs: dict[str, Any], out: dict[str, Any]) -> dict[str, Array]:
+    """Of the inputs on the CPU that overlap an output."""
+    written = [array for array in out.values() if not isinstance(array, DeviceTensor)]
+    return {
+        name: np.array(value)
+        for name, value in inputs.items()
+        if not isinstance(value, DeviceTensor)
+        and any(np.may_share_memory(value, array) for array in written)
+    }
+
+
 def _node_args(ports: list[Any]) -> list[NodeArg]:
     wholes = (port for port in map(Port._make, ports) if port.part <= Part.ELEMENTS)
     return [NodeArg(p.name, p.type, [] if "seq(" in p.type else p.shape or []) for p in wholes]
@@ -360,16 +371,14 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         out = {name: array for name, array in iobinding._outputs.items() if array is not None}
-        on_cpu = [array for array in out.values() if not isinstance(array, DeviceTensor)]
-        # onnxruntime lets an output share memory with an input, as a cache in place does.
-        inputs = {
-            name: np.array(value)
-            if not isinstance(value, DeviceTensor)
-            and any(np.may_share_memory(value, o) for o in on_cpu)
-            else value
-            for name, value in iobinding._inputs.items()
-        }
-        iobinding._results = self._run(list(iobinding._outputs), inputs, out, run_options)
+        names, inputs = list(iobinding._outputs), iobinding._inputs
+        try:
+            iobinding._results = self._run(names, inputs, out, run_options)
+        except InvalidArgument:
+            # onnxruntime lets an output share memory with an input, as a cache in place does.
+            if not (copies := _copies_of_shared(inputs, out)):
+                raise
+            iobinding._results = self._run(names, inputs | copies, out, run_options)
 
     def _run(
         self,

@@ -140,9 +140,11 @@ class NativeModel {
     nb::dict results;
     for (size_t i = 0; i < names_.size(); ++i) {
       const auto& [tensor, owner] = context.outputs()[i];
-      const auto target = std::ranges::find(targets.views(), tensor.name, &TensorView::name);
-      results[names_[i]] = owner ? to_array(tensor, owner)
-                                 : nb::borrow(targets.array(target - targets.views().begin()));
+      results[names_[i]] = owner ? to_array(tensor, owner) : nb::none();
+    }
+    for (size_t i = 0; i < targets.views().size(); ++i) {
+      const Context::Output& output = context.output_named(targets.views()[i].name);
+      results[names_[&output - context.outputs().data()]] = targets.array(i);
     }
     return results;
   }

@@ -69,6 +69,7 @@ Arguments::Arguments(const Module& module)
       setters_(module.symbols.size()) {
   for (size_t i = 0; i < module.inputs.size(); ++i) indices_.emplace(module.inputs[i].name, i);
   for (const StateLink& link : module.states) is_state_[index_of(link.input)] = true;
+  for (const Dim& flag : module.rank_conditions) rank_slots_.push_back(rank_program_.add(flag));
 }
 
 void Arguments::clear() {
@@ -189,10 +190,11 @@ std::optional<BrokenAssumption> Arguments::finish() {
     }
     if (auto broken = add("input", index, view_of(port.name, port.value))) return broken;
   }
-  for (const Dim& condition : module_->rank_conditions) {
-    if (condition.evaluate(symbols_) != 0) continue;
+  rank_program_.evaluate(symbols_, 0, rank_program_.size());
+  for (size_t i = 0; i < rank_slots_.size(); ++i) {
+    if (rank_program_[rank_slots_[i]] != 0) continue;
     std::set<std::string> sizes;
-    condition.for_each_symbol([&](const Symbol& symbol) {
+    module_->rank_conditions[i].for_each_symbol([&](const Symbol& symbol) {
       sizes.insert(fmt::format("{} is {}", symbol.name, symbols_[symbol.id]));
     });
     return BrokenAssumption{Kind::Size,

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/dim_program.h"
 #include "graph/module.h"
 #include "runtime/frame.h"
 
@@ -81,6 +82,8 @@ class Arguments {
   std::vector<InputRef> refs_;
   std::vector<int64_t> symbols_;
   std::vector<size_t> setters_;  // by symbol, the input that set it
+  DimProgram rank_program_;
+  std::vector<DimProgram::Slot> rank_slots_;  // for each of the module's rank conditions
 };
 
 // Such as `"a", "b"`, cut short if there are many.

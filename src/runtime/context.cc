@@ -17,31 +17,12 @@ int64_t to_reserve(const ByteSize& size) {
   return size.nbytes.value_or(kUnbounded) <= kMostReserved ? *size.nbytes : 0;
 }
 
-struct Extent {
-  std::string_view role;
-  std::string_view name;
-  std::span<const std::byte> bytes;
-};
+using Access = Overlaps::Access;
 
-Extent extent_of(std::string_view role, const TensorView& tensor) {
-  return {role, tensor.name, checked_bytes(role, tensor)};
-}
-
-void require_apart(const Extent& a, const Extent& b) {
-  const auto start = [](const Extent& e) { return reinterpret_cast<uintptr_t>(e.bytes.data()); };
-  const auto end = [&](const Extent& e) { return start(e) + e.bytes.size(); };
-  if (std::max(start(a), start(b)) >= std::min(end(a), end(b))) return;
-  const auto text = [&](const Extent& e) {
-    return fmt::format("{}{} at {:#x}..{:#x}", e.role,
-                       e.name.empty() ? "" : fmt::format(" {:?}", e.name), start(e), end(e));
-  };
-  throw InvalidArgument("{} overlaps {}", text(a), text(b));
-}
-
-void require_apart_from_weights(const Extent& written, const Model::Snapshot& snapshot) {
+void add_weights(const Model::Snapshot& snapshot, Overlaps& overlaps) {
   for (const NamedTensors* weights : {&snapshot.weights, &snapshot.packed_weights}) {
     for (const auto& [name, tensor] : *weights) {
-      require_apart(written, extent_of("weight", view_of(name, tensor)));
+      overlaps.add(Access::Read, "weight", view_of(name, tensor));
     }
   }
 }
@@ -73,14 +54,36 @@ struct Context::Runner {
   std::vector<DimProgram::Slot> length_slots;  // by output
 };
 
-Context::Context(Model& model) : model_(&model) {
+void Context::Target::set_aside(std::shared_ptr<AlignedBuffer>& owner) {
+  if (!owner) return;
+  // In the first empty place, or else in that of the oldest.
+  auto* last = std::find(spares.begin(), spares.end() - 1, nullptr);
+  std::move_backward(spares.begin(), last, last + 1);
+  spares[0] = std::move(owner);
+}
+
+void Context::Target::claim(std::shared_ptr<AlignedBuffer>& owner) {
+  if (owner.use_count() != 1) {
+    auto* idle = std::ranges::find_if(spares, [](auto& spare) { return spare.use_count() == 1; });
+    auto next = idle != spares.end() ? std::move(*idle) : std::make_shared<AlignedBuffer>();
+    set_aside(owner);
+    owner = std::move(next);
+  }
+  std::atomic_thread_fence(std::memory_order_acquire);  // after whoever let go of it
+}
+
+Context::Context(Model& model)
+    : model_(&model), overlaps_(model.module().inputs.size() + model.module().outputs.size() + 1) {
   const Module& module = model.module();
+  for (size_t i = 0; i < module.outputs.size(); ++i) {
+    target_indices_.emplace(module.outputs[i].name, i);
+  }
   states_.reserve(module.states.size());
   targets_.resize(module.outputs.size());
   outputs_.reserve(module.outputs.size());
   const MemoryReport report = module.states.empty() ? MemoryReport() : model.memory();
   for (const StateLink& link : module.states) {
-    const size_t output = port_index(module.outputs, link.output);
+    const size_t output = target_indices_.at(link.output);
     int64_t reserved = 0;
     for (const TensorDesc& desc : report.states) {
       if (desc.port.name == link.input) reserved = to_reserve(desc.size);
@@ -122,7 +125,10 @@ void Context::set_workspace(std::optional<std::span<std::byte>> memory, Device d
       throw InvalidArgument("workspace: expected memory aligned to {} bytes, got the address {}",
                             kWorkspaceAlignment, fmt::ptr(memory->data()));
     }
-    require_apart_from_weights({"the workspace", "", *memory}, *snapshot);
+    overlaps_.clear();
+    overlaps_.add(Access::Write, "the workspace", "", *memory);
+    add_weights(*snapshot, overlaps_);
+    overlaps_.require_none();
     own_workspace_ = {};
     own_device_workspace_ = DeviceBuffer();
   }
@@ -261,12 +267,12 @@ void Context::check_places(std::span<const TensorView> inputs,
 }
 
 size_t Context::target_index(std::string_view name) const {
-  const std::vector<Port>& ports = model_->module().outputs;
-  const size_t index = port_index(ports, name);
-  if (index == ports.size()) {
+  const auto found = target_indices_.find(name);
+  if (found == target_indices_.end()) {
     throw InvalidArgument("the model has no output {:?}: its outputs are {}", name,
-                          quoted_names(ports));
+                          quoted_names(model_->module().outputs));
   }
+  const size_t index = found->second;
   if (targets_[index].state != nullptr) {
     throw InvalidArgument("output {:?} is a state, and stays in the context", name);
   }
@@ -278,14 +284,14 @@ const Context::Output& Context::output_named(std::string_view name) const {
 }
 
 void Context::check_overlaps(const Model::Snapshot& snapshot, std::span<const TensorView> inputs,
-                             std::span<const TensorView> out) const {
-  const auto require_alone = [&](const Extent& written, std::span<const TensorView> outputs) {
-    for (const TensorView& input : inputs) require_apart(written, extent_of("input", input));
-    for (const TensorView& other : outputs) require_apart(written, extent_of("output", other));
-    require_apart_from_weights(written, snapshot);
-  };
-  if (given_workspace_) require_alone({"the workspace", "", *given_workspace_}, out);
-  for (size_t i = 0; i < out.size(); ++i) require_alone(extent_of("output", out[i]), out.first(i));
+                             std::span<const TensorView> out) {
+  if (!given_workspace_ && out.empty()) return;
+  overlaps_.clear();
+  if (given_workspace_) overlaps_.add(Access::Write, "the workspace", "", *given_workspace_);
+  for (const TensorView& output : out) overlaps_.add(Access::Write, "output", output);
+  for (const TensorView& input : inputs) overlaps_.add(Access::Read, "input", input);
+  add_weights(snapshot, overlaps_);
+  overlaps_.require_none();
 }
 
 std::byte* Context::own_workspace(int64_t bytes) {
@@ -324,13 +330,11 @@ std::byte* Context::output(size_t index, std::span<const int64_t> dims, int64_t 
       throw InvalidArgument("output {:?}: expected shape {}, got {}", tensor.name, to_string(dims),
                             to_string(target.given->dims));
     }
-    if (owner) target.spare = std::exchange(owner, nullptr);
+    target.set_aside(owner);
     tensor.data = target.given->data;
     tensor.device = target.given->device;
   } else {
-    if (owner.use_count() != 1) std::swap(owner, target.spare);
-    if (owner.use_count() != 1) owner = std::make_shared<AlignedBuffer>();
-    std::atomic_thread_fence(std::memory_order_acquire);  // after whoever let go of it
+    target.claim(owner);
     tensor.data = owner->reserve(bytes);
     tensor.device = Device::Cpu;
   }

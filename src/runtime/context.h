@@ -1,16 +1,19 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "core/aligned_buffer.h"
 #include "runtime/device.h"
 #include "runtime/frame.h"
 #include "runtime/model.h"
+#include "runtime/overlaps.h"
 #include "runtime/state.h"
 
 namespace ingot {
@@ -62,7 +65,13 @@ class Context final : private RunMemory {
     State* state = nullptr;
     const Growth* growth = nullptr;  // of that state, in the present run
     Output* result = nullptr;
-    std::shared_ptr<AlignedBuffer> spare;  // for when the caller still holds the latest result
+    // The buffers of earlier results, the latest first, for when the caller lets go of them. Fresh
+    // pages take many times longer to write.
+    std::array<std::shared_ptr<AlignedBuffer>, 8> spares;
+
+    void set_aside(std::shared_ptr<AlignedBuffer>& owner);
+    // Replaces a buffer that the caller holds by one that no one does.
+    void claim(std::shared_ptr<AlignedBuffer>& owner);
   };
 
   std::byte* workspace(int64_t arena_bytes) override;
@@ -76,7 +85,7 @@ class Context final : private RunMemory {
   std::byte* own_workspace(int64_t bytes);
   void reserve_for_largest(const Executable& executable);
   void check_overlaps(const Model::Snapshot& snapshot, std::span<const TensorView> inputs,
-                      std::span<const TensorView> out) const;
+                      std::span<const TensorView> out);
   void check_places(std::span<const TensorView> inputs, std::span<const TensorView> out) const;
   size_t target_index(std::string_view name) const;
   State& state_named(std::string_view name);
@@ -92,7 +101,9 @@ class Context final : private RunMemory {
   bool has_reserved_ = false;
   std::vector<State> states_;
   std::vector<Target> targets_;
+  std::unordered_map<std::string_view, size_t> target_indices_;  // by name
   std::vector<Output> outputs_;
+  Overlaps overlaps_;
 };
 
 }  // namespace ingot

@@ -3,6 +3,7 @@ import json
 import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -115,6 +116,35 @@ def test_refuses_a_workspace_that_overlaps_a_tensor(model):
     memory = np.zeros(model.memory().workspace.nbytes, np.float32)
     with pytest.raises(ingot.InvalidArgument, match=r'workspace at .* overlaps input "x"'):
         model.context(workspace=memory).run({"x": memory[-24:].reshape(1, 24)})
+
+
+def test_finds_every_overlap_among_many_tensors():
+    nodes = " ".join(f"y{i} = Neg(x{i})" for i in range(3))
+    inputs = ", ".join(f"float[n{i}] x{i}" for i in range(3))
+    model = ingot.compile(build(f"g ({inputs}) => (y0, y1, y2) {{ {nodes} }}"))
+    memory, random = np.zeros(40, np.float32), np.random.default_rng(0)
+    for _ in range(300):
+        lengths = [*random.integers(7, size=3)] * 2
+        parts = [
+            memory[at : at + n] for at, n in zip(random.integers(34, size=6), lengths, strict=True)
+        ]
+        clash = any(np.shares_memory(parts[i], other) for i in range(3, 6) for other in parts[:i])
+        with pytest.raises(ingot.InvalidArgument, match="overlaps") if clash else nullcontext():
+            model.run(
+                {f"x{i}": parts[i] for i in range(3)}, {f"y{i}": parts[3 + i] for i in range(3)}
+            )
+
+
+def test_results_that_are_let_go_are_reused_and_others_stay():
+    wide = ingot.compile(mlp())
+    kept, addresses = [], set()
+    for seed in range(30):
+        x = normal(500, 24, seed=seed)
+        kept = [*kept[-4:], (x, wide.run({"x": x})["y"])]
+        addresses.add(kept[-1][1].ctypes.data)
+        for earlier, y in kept:
+            assert_close(y, mlp_answer(earlier))
+    assert len(addresses) == 6
 
 
 def test_two_threads_in_one_context_are_an_error(model):
