@@ -83,7 +83,8 @@ CompileOptions options_of(const Request& request) {
   for (const auto& [key, value] : request.options) options.set(key, value);
   for (const std::string& text : request.values) {
     const auto [name, path] = split_assignment(text, "INPUT=FILE.npy");
-    options.import.values[name] = read_npy(std::string(path));
+    // A copy, as a server outlasts the file.
+    options.import.values[name] = copy_of(view_of(name, read_npy(std::string(path))));
   }
   return options;
 }

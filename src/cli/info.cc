@@ -1,3 +1,4 @@
+// The commands that tell without running: info and rewrites.
 #include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
@@ -111,6 +112,12 @@ void info(const Request& request) {
   const auto [model, shapes] = open(request);
   if (request.graph) return fmt::print("{}", to_string(model->executable()->module().graph));
   (request.json ? print_json : print_text)(model->memory(shapes), model->threads());
+}
+
+void rewrites(const Request& request) {
+  Rows rows;
+  for (auto& [name, summary] : list_rewrites(options_of(request))) rows.push_back({name, summary});
+  print_table(rows, "<<");
 }
 
 }  // namespace ingot::cli

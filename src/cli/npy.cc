@@ -8,6 +8,8 @@
 
 #include "core/checked.h"
 #include "core/file.h"
+#include "graph/ops/views.h"
+#include "runtime/evaluate.h"
 
 namespace ingot::cli {
 namespace {
@@ -74,20 +76,33 @@ Ints dims_in(std::string_view text) {
   return dims;
 }
 
-void copy_column_major(std::string_view from, Tensor& to) {
-  const int64_t width = size_of(to.dtype());
-  for (int64_t index = 0; index < to.size(); ++index) {
-    int64_t rest = index;
-    int64_t target = 0;
-    for (const int64_t dim : to.dims()) {
-      target = (target * dim) + (rest % dim);
-      rest /= dim;
-    }
-    std::memcpy(to.mutable_data() + (target * width), &from[index * width], width);
+// In the file's own memory, unless that is not aligned.
+Tensor tensor_at(std::string_view data, DType dtype, const Ints& dims, const SharedBytes& file) {
+  if (reinterpret_cast<uintptr_t>(data.data()) % size_of(dtype) == 0) {
+    return {dtype, dims, data.data(), file.owner};
   }
+  Tensor copy(dtype, dims);
+  std::memcpy(copy.mutable_data(), data.data(), data.size());
+  return copy;
 }
 
-Tensor read_array(Cursor& cursor) {
+Tensor with_bytes_swapped(const Tensor& tensor) {
+  const int64_t width = size_of(tensor.dtype());
+  const Tensor bytes(DType::U8, {tensor.size(), width}, tensor.data(), nullptr);
+  const Slice backwards{{0, width - 1}, {tensor.size(), width}, {1, -1}};
+  const auto swapped = std::make_shared<Tensor>(evaluate_op(backwards, {&bytes, 1})[0]);
+  return {tensor.dtype(), tensor.dims(), swapped->data(), swapped};
+}
+
+// Of elements that lie in column-major order.
+Tensor in_row_major(const Tensor& tensor) {
+  Ints backwards = identity_permutation(std::ssize(tensor.dims()));
+  std::ranges::reverse(backwards);
+  const Tensor stored = tensor.reshaped(permuted(tensor.dims(), backwards));
+  return evaluate_op(Transpose{backwards}, {&stored, 1})[0];
+}
+
+Tensor read_array(Cursor& cursor, const SharedBytes& file) {
   if (!cursor.skips(kMagic)) throw InvalidArgument("this is not a .npy file");
   const bool is_first_version = cursor.take(2)[0] == 1;
   const std::string_view header = cursor.take(cursor.take_number(is_first_version ? 2 : 4));
@@ -96,16 +111,11 @@ Tensor read_array(Cursor& cursor) {
   const Ints dims = dims_in(value_of(header, "shape", '(', ')'));
   const std::string_view data = cursor.take(checked_mul(checked_product(dims), size_of(dtype)));
 
-  Tensor tensor(dtype, dims);
-  if (header.find("'fortran_order': True") != std::string_view::npos) {
-    copy_column_major(data, tensor);
-  } else {
-    std::memcpy(tensor.mutable_data(), data.data(), data.size());
-  }
-  for (int64_t at = 0; descr[0] == '>' && at < tensor.nbytes(); at += size_of(dtype)) {
-    std::reverse(tensor.mutable_data() + at, tensor.mutable_data() + at + size_of(dtype));
-  }
-  return tensor;
+  Tensor tensor = tensor_at(data, dtype, dims, file);
+  if (tensor.size() == 0) return tensor;
+  if (descr[0] == '>') tensor = with_bytes_swapped(tensor);
+  const bool is_column_major = header.find("'fortran_order': True") != std::string_view::npos;
+  return is_column_major ? in_row_major(tensor) : tensor;
 }
 
 }  // namespace
@@ -113,7 +123,7 @@ Tensor read_array(Cursor& cursor) {
 Tensor read_npy(const std::string& path) {
   const SharedBytes file = map_file(path);
   Cursor cursor(file);
-  return with_context(path, [&] { return read_array(cursor); });
+  return with_context(path, [&] { return read_array(cursor, file); });
 }
 
 NamedTensors read_npz(const std::string& path) {
@@ -130,7 +140,7 @@ NamedTensors read_npz(const std::string& path) {
       std::string_view name = cursor.take(name_size);
       if (name.ends_with(".npy")) name.remove_suffix(4);
       cursor.take(extra_size);
-      tensors[std::string(name)] = read_array(cursor);
+      tensors[std::string(name)] = read_array(cursor, file);
     }
     if (!cursor.skips("PK")) throw InvalidArgument("this is not a .npz file");
   });

@@ -7,6 +7,7 @@
 
 namespace ingot::cli {
 
+// The tensors of both may lie in the mapped file.
 Tensor read_npy(const std::string& path);
 // As numpy.savez writes it, without compression.
 NamedTensors read_npz(const std::string& path);

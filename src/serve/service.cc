@@ -1,10 +1,12 @@
 #include "serve/service.h"
 
 #include <chrono>
+#include <cstring>
 #include <thread>
 
 #include "flow/model_stage.h"
 #include "inspect/text.h"
+#include "runtime/control.h"
 
 namespace ingot::serve {
 namespace {
@@ -140,15 +142,17 @@ Reply Service::admit_and_run(const Arrival& arrival) {
 
   InferRequest request;
   {
-    std::string body;
+    AlignedBuffer body(
+        static_cast<int64_t>(arrival.declared_bytes));  // untouched, it costs nothing
     uint64_t bytes = 0;
     const bool is_whole = arrival.read([&](std::string_view piece) {
-      bytes += piece.size();
-      if (bytes <= limit) body += piece;
+      const uint64_t start = std::exchange(bytes, bytes + piece.size());
+      if (bytes <= limit) std::memcpy(grow(body, bytes, start) + start, piece.data(), piece.size());
     });
     if (bytes > limit) return too_large();
     if (!is_whole) throw InvalidArgument("the request's body broke off");
-    request = parse_request(body, arrival.json_length);
+    request =
+        parse_request({reinterpret_cast<const char*>(body.data()), bytes}, arrival.json_length);
   }
   require_known_outputs(request);
   std::future<flow::Result> future = flow_.submit(std::move(request.inputs)).value();
