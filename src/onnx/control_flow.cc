@@ -103,8 +103,8 @@ Items join(Region& outer, ValueId condition, Side& yes, Side& no, size_t first_i
           new_size(outer.symbols(), std::max(dim.typical(), other.typical())));
     }
   }
-  Values inputs = yes.region.captures();
-  for (const ValueId value : no.region.captures()) {
+  Values inputs = yes.region.captures(yes_parts);
+  for (const ValueId value : no.region.captures(no_parts)) {
     if (std::ranges::find(inputs, value) == inputs.end()) inputs.push_back(value);
   }
   op.then_branch = std::make_shared<const Graph>(yes.region.finish(yes_parts, inputs));
@@ -208,7 +208,7 @@ Items close_loop(Region& outer, ValueId trips, ValueId go_on, const Items& carri
       dim = op.defines.emplace_back(new_size(outer.symbols(), dim.typical()));
     }
   }
-  const Values captures = body.region.captures();
+  const Values captures = body.region.captures(outputs);
   op.body = std::make_shared<const Graph>(body.region.finish(outputs, captures));
   Values inputs{trips, go_on};
   std::ranges::copy(parts_of(carried), std::back_inserter(inputs));

@@ -55,18 +55,34 @@ ValueId Region::capture(ValueId value, const Region& owner) {
   if (const auto found = inner_of_.find(value); found != inner_of_.end()) return found->second;
   const Graph& outer = outer_->graph_;
   // What is known outside stays known inside.
-  if (outer.constant(value) != nullptr || outer.made_by<Dims>(value) != nullptr) {
-    return inner_of_[value] = builder_.add(outer.producer(value)->op, {});
-  }
-  const ValueId input = builder_.input(outer.type(value));
-  outer_of_[input] = value;
-  return inner_of_[value] = input;
+  const bool is_known = outer.constant(value) != nullptr || outer.made_by<Dims>(value) != nullptr;
+  const ValueId inner =
+      is_known ? builder_.add(outer.producer(value)->op, {}) : builder_.input(outer.type(value));
+  outer_of_[inner] = value;
+  return inner_of_[value] = inner;
 }
 
-Values Region::captures() const {
+Values Region::captures(const Values& outputs) const {
+  std::set<ValueId> read(outputs.begin(), outputs.end());
+  for (const Node& node : graph_.nodes) read.insert(node.inputs.begin(), node.inputs.end());
   Values values;
-  for (const auto& [input, outer] : outer_of_) values.push_back(outer);
+  for (const auto& [inner, outer] : outer_of_) {
+    if (graph_.producer(inner) == nullptr && read.contains(inner)) values.push_back(outer);
+  }
   return values;
+}
+
+Values Region::hoisted(const Values& values,
+                       const std::function<Values(Builder&, const Values&)>& compute) {
+  const auto is_captured = [&](ValueId value) { return outer_of_.contains(value); };
+  if (outer_ == nullptr || !std::ranges::all_of(values, is_captured)) {
+    return compute(builder_, values);
+  }
+  Values outside;
+  for (const ValueId value : values) outside.push_back(outer_of_.at(value));
+  Values results = outer_->hoisted(outside, compute);
+  for (ValueId& result : results) result = capture(result, *outer_);
+  return results;
 }
 
 ValueId Region::widened(ValueId value) {

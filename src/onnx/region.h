@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -39,8 +40,12 @@ class Region {
 
   // This region's view of a value of `owner`, which is this region or one around it.
   ValueId capture(ValueId value, const Region& owner);
-  // The values of the region around this one that it reads.
-  Values captures() const;
+  // The values of the region around this one that its nodes read, or that are among `outputs`.
+  Values captures(const Values& outputs) const;
+  // What `compute`, which cannot fail in a run, makes of the values. It happens in the outermost
+  // region that has them all, and so not in each iteration of a loop.
+  Values hoisted(const Values& values,
+                 const std::function<Values(Builder&, const Values&)>& compute);
 
   // A half as F32; anything else as it is.
   ValueId widened(ValueId value);
@@ -68,8 +73,9 @@ class Region {
   SymbolTable* symbols_;
   Region* outer_ = nullptr;
   std::map<ValueId, std::string> input_names_;
-  std::map<ValueId, ValueId> inner_of_;  // by outer value, constants included
-  std::map<ValueId, ValueId> outer_of_;  // by the input that captures it
+  // The values that it captures, both ways. Each is an input here, or else a known value.
+  std::map<ValueId, ValueId> inner_of_;
+  std::map<ValueId, ValueId> outer_of_;
   std::map<ValueId, ValueId> widened_;
   std::map<std::tuple<ValueId, int64_t, int64_t>, Shape> sizes_;
   std::vector<std::pair<Dim, bool>> decided_;

@@ -1,5 +1,6 @@
 #include "onnx/sequence.h"
 
+#include "graph/ops/numeric.h"
 #include "onnx/node.h"
 #include "onnx/operators/compose.h"
 
@@ -18,9 +19,23 @@ Dim offset_of(Region& region, const Item& sequence, const Dim& position) {
   Builder& b = region.builder();
   if (position == 0) return 0;
   if (position == length_of(b, sequence)) return b.shape(sequence.values[0])[0];
-  const ValueId shapes = b.map(Fn::Abs, {b.slice(sequence.values[1], 0, 0, position)});
-  const ValueId counts = reduce(b, Reduce::Kind::Product, shapes, {1});
-  return region.sizes(reduce(b, Reduce::Kind::Sum, counts, {0}), kAnySize)[0];
+  const Values offsets = region.hoisted({sequence.values[1]}, [](Builder& outer, const Values& in) {
+    const ValueId counts = reduce(outer, Reduce::Kind::Product, outer.map(Fn::Abs, {in[0]}), {1});
+    return Values{
+        concat(outer, {filled(outer, DType::I64, 0, {1, 1}), outer.add(Cumulate{}, {counts})}, 0)};
+  });
+  return region.sizes(b.slice(offsets[0], 0, position, 1), kAnySize)[0];
+}
+
+// A loop that reads a list by its iteration packs it once.
+Item packed_outside(Region& region, const Item& sequence) {
+  Item all = sequence;
+  all.values = region.hoisted(sequence.values, [&](Builder& outer, const Values& values) {
+    all.values = values;
+    all = packed(outer, all);
+    return all.values;
+  });
+  return all;
 }
 
 void require_position(Region& region, const Item& sequence, const Dim& position, int64_t count) {
@@ -71,12 +86,11 @@ Dim length_of(const Builder& b, const Item& sequence) {
 }
 
 Item tensor_at(Region& region, const Item& sequence, const Dim& position) {
-  Builder& b = region.builder();
   require_position(region, sequence, position, 1);
   if (sequence.form != Item::Form::Packed && position.is_constant()) {
     return {sequence.dtype, {sequence.values[position.value()]}};
   }
-  const Item all = packed(b, sequence);
+  const Item all = packed_outside(region, sequence);
   if (all.rank == kMixedRanks) {
     throw Unsupported("the rank of a tensor in a sequence must be known when compiling");
   }

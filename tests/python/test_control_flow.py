@@ -264,3 +264,41 @@ def test_an_optional_input():
     engine = compiled(model)
     assert_same(engine.run({"x": normal(3)})["y"], normal(3))
     assert_same(engine.run({"x": None})["y"], normal(2))
+
+
+def test_a_loop_reads_what_it_does_not_change_where_it_is():
+    model = parse(
+        """g (int64 n, float[N, 20] x) => (y, same) {
+            unused, y, same = Loop <body = b (int64 i, bool c, w, h, first) => (d, v, next, kept) {
+                d = Identity(c)  u = Identity(w)  v = Identity(u)  kept = Identity(first)
+                product = MatMul(h, u)  next = Add(product, first)
+            }> (n, "", weights, x, x)
+        }""",
+        weights=normal(20, 20) / 5,
+    )
+    feeds = [{"n": np.array(n), "x": normal(3, 20)} for n in (0, 1, 4)]
+
+    def repeated(_, feed):
+        h = feed["x"]
+        for _ in range(feed["n"]):
+            h = h @ (normal(20, 20) / 5) + feed["x"]
+        return [h, feed["x"]]
+
+    check(model, *feeds, oracle=repeated)
+    assert "float32[20,20]" not in compiled(model).graph(), "the weights should be packed"
+
+
+@pytest.mark.parametrize("rows", ["N", "9"])
+def test_a_loop_finds_the_tensors_of_a_sequence_in_a_table(rows):
+    model = parse(
+        f"""g (float[{rows}, 3] x) => (y) {{
+            pieces = SplitToSequence(x, two)  n = SequenceLength(pieces)
+            y = Loop <body = b (int64 i, bool c) => (bool d, float z) {{
+                d = Identity(c)  piece = SequenceAt(pieces, i)  z = ReduceSum <keepdims = 0> (piece)
+            }}> (n, "")
+        }}""",
+        two=np.int64(2),
+    )
+    check(model, *sizes((9, 3)))
+    body = compiled(model).graph().partition("Loop(")[2]
+    assert "Slice" in body and "Concat" not in body and "Cumulate" not in body

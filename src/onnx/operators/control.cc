@@ -1,5 +1,6 @@
 // If, Loop and Scan.
 #include <algorithm>
+#include <map>
 
 #include "onnx/control_flow.h"
 #include "onnx/operators/arrange.h"
@@ -81,21 +82,51 @@ Ints appended_sequences(const GraphDef& body, const Items& carried) {
   return positions;
 }
 
-// Carrying a sequence copies it in each iteration. So the tensors that the body only appends are
-// gathered by the loop, and join their sequence after it.
+// The positions of the carried items that the body gives back as they came.
+Ints unchanged_items(const GraphDef& body, size_t carried) {
+  std::map<std::string_view, std::string_view> originals;
+  const auto original = [&](std::string_view name) {
+    const auto found = originals.find(name);
+    return found != originals.end() ? found->second : name;
+  };
+  for (const NodeDef& node : body.nodes) {
+    if (qualified_name(node.domain, node.op_type) == "Identity" && node.inputs.size() == 1 &&
+        node.outputs.size() == 1) {
+      originals[node.outputs[0]] = original(node.inputs[0]);
+    }
+  }
+  Ints positions;
+  for (size_t i = 0; i < carried && i + 2 < body.inputs.size() && i + 1 < body.outputs.size();
+       ++i) {
+    if (original(body.outputs[i + 1].name) == body.inputs[i + 2].name) {
+      positions.push_back(static_cast<int64_t>(i));
+    }
+  }
+  return positions;
+}
+
+// Carrying an item copies it in each iteration, so two kinds are left out. The body reads those
+// that it does not change, such as TensorFlow's weights, where they are. And the tensors that it
+// only appends to a sequence are gathered by the loop, and join their sequence after it.
 Items loop(OnnxNode& node) {
   Items initial;
   for (int64_t i = 2; i < node.input_count(); ++i) initial.push_back(node.item(i));
   const Ints appended = appended_sequences(node.graph("body"), initial);
   Items carried = initial;
-  for (const int64_t i : appended) carried[i] = {initial[i].dtype, {}, Item::Form::List, true};
+  const Ints unchanged = unchanged_items(node.graph("body"), initial.size());
+  for (const Ints* left_out : {&appended, &unchanged}) {
+    for (const int64_t i : *left_out) carried[i] = {initial[i].dtype, {}, Item::Form::List, true};
+  }
   const size_t first_inner = node.symbols().size();
   Items added(carried.size());
   std::vector<Shape> shapes(carried.size());
-  const auto body = [&](Scope& scope, ValueId iteration, const Items& inputs) {
+  const auto body = [&](Scope& scope, ValueId iteration, Items inputs) {
+    const auto seen = [&](ValueId v) { return scope.region().capture(v, node.scope().region()); };
+    for (const int64_t i : unchanged) inputs[i] = initial[i].mapped(seen);
     const Items outputs = run_loop_body(node.graph("body"), scope, iteration, inputs);
     const auto scanned = outputs.begin() + 1 + std::ssize(inputs);
     Iteration next{tensor_of(outputs[0]), {outputs.begin() + 1, scanned}, {scanned, outputs.end()}};
+    for (const int64_t i : unchanged) next.carried[i] = carried[i];
     Builder& b = scope.builder();
     for (const int64_t i : appended) {
       shapes[i] = b.shape(tensor_at(scope.region(), next.carried[i], 0).values[0]);
@@ -117,6 +148,7 @@ Items loop(OnnxNode& node) {
     }
     results[i] = spliced(node.scope().region(), initial[i], length_of(b, initial[i]), 0, all);
   }
+  for (const int64_t i : unchanged) results[i] = initial[i];
   results.erase(joined, results.end());
   return results;
 }
