@@ -1,22 +1,11 @@
 """Small models for the tests of the command line, Python and C, each with its answer in numpy."""
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
-
-
-def parse(text, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
-    model.graph.initializer.extend(numpy_helper.from_array(w, name) for name, w in weights.items())
-    return model
+from oracles import normal, parse
 
 
 def build(text, **weights):
     return parse(text, **weights).SerializeToString()
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
 def assert_close(actual, expected):
