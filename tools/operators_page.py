@@ -21,7 +21,9 @@ each missing operator with a node's name.
 - **8-bit floats and 4- and 2-bit types** can be moved, cast, quantised and dequantised.
 - **Strings, complex numbers and maps** are refused.
 - **Quantised weights** of DequantizeLinear are expanded to float32 when compiling. MatMulNBits
-  [runs from its packed weights](decoding.md#matmulnbits).
+  [runs from its packed weights](decoding.md#matmulnbits), and GatherBlockQuantized expands only the
+  rows that it picks. MatMulBnb4 and DynamicQuantizeLSTM run in float32 on expanded weights, so the
+  second does not round its activations as ONNX Runtime does.
 - **A sequence** whose length is known when compiling costs nothing. Any other is one buffer, which
   each insertion copies, except in a loop that only appends. SequenceAt needs
   the tensors of such a sequence to have one known rank.

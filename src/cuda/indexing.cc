@@ -158,7 +158,7 @@ bool lower(const Resize& op, Lowering& l) {
   }
   Writer w("Resize");
   const Pointer x = w.input(l.input(0));
-  const Pointer scales = w.input(l.input(1));
+  const Pointer scales = w.input(l.reshaped(l.input(1), {op.axes.size()}));
   const Pointer y = w.output(l.output(0));
   const Index index = w.for_each(y.operand.shape);
   const std::string sum = op.is_nearest() ? "" : w.let("float", "0");

@@ -19,6 +19,8 @@ class Scope;
 
 inline constexpr Interval kAnySize{0, kUnbounded};
 inline constexpr Interval kAnyInteger{-kUnbounded, kUnbounded};
+// Past any size that fits in memory: exporters write such numbers for "to the end".
+inline constexpr int64_t kFar = int64_t{1} << 48;
 
 // Whatever is missing or of the wrong kind throws InvalidModel; the importer adds the node's name.
 //

@@ -1,17 +1,18 @@
 """The com.microsoft operators that exporters write, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from oracles import check, normal
+from oracles import assert_same, check, compiled, normal, unoptimised_onnxruntime
 
 BATCH, TOKENS, HEADS, SIZE = 2, 5, 4, 16
 HIDDEN = HEADS * SIZE
 
 
-def check_node(op_type, inputs, outputs=("y",), domain="com.microsoft", weights=(), **attributes):
-    """An input of None is left out. Those at the positions in `weights` are constants."""
+def one_node(op_type, inputs, outputs=("y",), domain="com.microsoft", weights=(), **attributes):
+    """A model and its feeds. An input of None is left out. Those in `weights` are constants."""
     names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
     feeds = {name: value for name, value in zip(names, inputs, strict=True) if name}
     constants = [onnx.numpy_helper.from_array(feeds.pop(f"x{i}"), f"x{i}") for i in weights]
@@ -26,7 +27,11 @@ def check_node(op_type, inputs, outputs=("y",), domain="com.microsoft", weights=
         constants,
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    check(helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
+
+
+def check_node(*node, **details):
+    check(*one_node(*node, **details))
 
 
 def i32(*values):
@@ -278,3 +283,73 @@ def test_quantised_embed_layer_normalization():
     tables, scales, zeros = zip(*(quantised(*s, seed=i) for i, s in enumerate(shapes)), strict=True)
     inputs = [ids, ids % 2, *tables, padding(TOKENS), *scales, *zeros]
     check_node("QEmbedLayerNormalization", inputs, ("y", "lengths"))
+
+
+def codes(count, *shape, seed=0):
+    return np.random.default_rng(seed).integers(count, size=shape)
+
+
+PICKS = np.array([[3, -1, 0], [17, -20, 3]])
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(("gathered", "blocked"), [(0, 2), (0, 0), (-1, 0), (2, 2)])
+def test_gather_from_blocks(dtype, has_zeros, gathered, blocked):
+    shape = [20, 3, 40]
+    table = codes(16, *shape).astype(dtype)
+    shape[blocked] = -(-shape[blocked] // 16)
+    inputs = [table, PICKS, normal(*shape), codes(16, *shape, seed=1).astype(dtype)][
+        : 3 + has_zeros
+    ]
+    axes = {"gather_axis": gathered, "quantize_axis": blocked, "block_size": 16}
+    check_node("GatherBlockQuantized", inputs, weights=[0, *range(2, len(inputs))], **axes)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_gather_from_packed_blocks(bits, has_zeros):
+    table = codes(256, 20, 128 * bits // 8).astype(np.uint8)
+    zeros = codes(256, 20, 4 * bits // 8, seed=1).astype(np.uint8)
+    inputs = [table, PICKS.astype(np.int32), normal(20, 4), zeros][: 3 + has_zeros]
+    check_node("GatherBlockQuantized", inputs, weights=[0], bits=bits, block_size=32)
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+@pytest.mark.parametrize("weights", [(), (1, 2)])
+def test_bitsandbytes_product(kind, weights):
+    inputs = [normal(2, 3, 21), codes(256, 74).astype(np.uint8), np.abs(normal(10))]
+    check_node("MatMulBnb4", inputs, weights=weights, K=21, N=7, block_size=16, quant_type=kind)
+
+
+@pytest.mark.parametrize("parameters", [(2,), (2, 32)])
+def test_lstm_with_quantised_weights(parameters):
+    w, r = (codes(128, 2, depth, 32, seed=depth).astype(np.uint8) for depth in (5, 8))
+    scale = (np.abs(normal(*parameters)) + 1) / 300
+    zero = np.full(parameters, 64, np.uint8)
+    x, bias = normal(6, BATCH, 5), normal(2, 64)
+    settings = {"outputs": ("y", "h", "c"), "direction": "bidirectional", "hidden_size": 8}
+    inputs = [x, w, r, bias, i32(6, 4), None, None, None, scale, zero, scale / 2, zero]
+    model, feeds = one_node("DynamicQuantizeLSTM", inputs, weights=(1, 2), **settings)
+    actual = list(compiled(model).run(feeds).values())
+    # ONNX Runtime rounds the activations to 8 bits too.
+    assert_same(actual, unoptimised_onnxruntime(model, feeds), atol=0.02)
+    w, r = ((m - np.float32(64)).mT * s.reshape(2, -1, 1) for m, s in [(w, scale), (r, scale / 2)])
+    plain = one_node("LSTM", [x, w, r, bias, i32(6, 4)], domain="", **settings)
+    assert_same(actual, unoptimised_onnxruntime(*plain))
+
+
+@pytest.mark.parametrize(
+    ("activation", "parameters"),
+    [("Relu", None), ("LeakyRelu", [0.3]), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.1, 0.4])],
+)
+def test_convolution_with_activation(activation, parameters):
+    inputs = [normal(2, 3, 6, 6), normal(4, 3, 3, 3), normal(4), normal(2, 4, 4, 4)]
+    for count in 3, 4:
+        check_node("FusedConv", inputs[:count], activation=activation, activation_params=parameters)
+
+
+@pytest.mark.parametrize("extra", [{"activation": "Tanh"}, {"activation_alpha": 0.3}])
+def test_gemm_with_activation(extra):
+    attributes = {"activation": "LeakyRelu", "alpha": 0.5, "transB": 1, **extra}
+    check_node("FusedGemm", [normal(3, 8), normal(5, 8), normal(5)], **attributes)

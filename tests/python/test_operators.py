@@ -163,3 +163,10 @@ def test_interleaved_rotation(rotated):
     )
     tables = {name: normal(2, 37, rotated // 2, seed=n) for n, name in enumerate(("cos", "sin"))}
     check(model, {"x": normal(2, 3, 37, 64), **tables}, oracle=reference)
+
+
+@pytest.mark.parametrize("k", [2**63 - 1, 2**40, -(2**40), -(2**63)])
+@pytest.mark.parametrize("shape", ["A, B", "3, 5"])
+def test_eye_like_with_a_diagonal_far_outside(k, shape):
+    engine = compiled(parse(f"g (float[{shape}] x) => (y) {{ y = EyeLike <k = {k}> (x) }}"))
+    assert_same(engine.run({"x": normal(3, 5)})["y"], np.zeros((3, 5), np.float32))

@@ -30,10 +30,8 @@ Shape joined(std::initializer_list<Shape> parts) {
 }
 
 ValueId ranked_input(const OnnxNode& node, int64_t index, int64_t least, int64_t most) {
-  const ValueId x = node.input(index);
-  std::vector<const TensorType*> types(index + 1, &node.builder().type(x));
-  Inference(std::move(types)).require_rank(index, least, most);
-  return x;
+  node.require_rank(index, least, most);
+  return node.input(index);
 }
 
 }  // namespace ingot::importer

@@ -55,9 +55,9 @@ Values eye_like(OnnxNode& node) {
   node.results_are_exact();
   const Dim& rows = node.shape(0)[0];
   const Dim& columns = node.shape(0)[1];
-  const Dim shift = node.integer("k", 0);
-  const Dim top = max(-shift, 0);
-  const Dim left = max(shift, 0);
+  const Dim shift = std::clamp(node.integer("k", 0), -kFar, kFar);
+  const Dim top = min(max(-shift, 0), rows);
+  const Dim left = min(max(shift, 0), columns);
   const Dim count = max(min(rows - top, columns - left), 0);
   const Term diagonal =
       (iota(b, count) * size_term(b, columns + 1)) + size_term(b, (top * columns) + left);

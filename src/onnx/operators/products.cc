@@ -1,9 +1,11 @@
 // Matrix products and convolution.
 #include "graph/ops/products.h"
 
+#include "onnx/model_def.h"
 #include "onnx/operators/compose.h"
 #include "onnx/operators/families.h"
 #include "onnx/operators/spatial.h"
+#include "onnx/registry.h"
 
 namespace ingot::importer {
 namespace {
@@ -62,6 +64,38 @@ Values conv(OnnxNode& node) {
   return {to_channels_first(b, y)};
 }
 
+// Applies the operator that the node's attribute "activation" names, with these attributes.
+Values activated(const OnnxNode& node, ValueId y, std::vector<AttributeDef> attributes) {
+  const NodeDef def{.op_type = node.text("activation"), .attributes = std::move(attributes)};
+  const Operator* activation = find_operator(def);
+  if (activation == nullptr || activation->import == nullptr) {
+    throw Unsupported("the activation {:?} is not supported", def.op_type);
+  }
+  return import_as(OnnxNode(def, node.scope()), def.op_type, {y});
+}
+
+Values fused_conv(OnnxNode& node) {
+  Term y(node.builder(), conv(node)[0]);
+  if (node.has_input(3)) y = y + node.input(3);
+  if (!node.has("activation")) return {y};
+  const bool clips = node.text("activation") == "Clip";
+  std::vector<AttributeDef> attributes;
+  for (const float value : node.reals("activation_params")) {
+    const char* name = attributes.empty() ? (clips ? "min" : "alpha") : (clips ? "max" : "beta");
+    attributes.push_back({.name = name, .value = value});
+  }
+  return activated(node, y, std::move(attributes));
+}
+
+Values fused_gemm(OnnxNode& node) {
+  std::vector<AttributeDef> attributes;
+  for (const std::string name : {"alpha", "beta", "gamma"}) {
+    if (!node.has("activation_" + name)) continue;
+    attributes.push_back({.name = name, .value = node.real("activation_" + name)});
+  }
+  return activated(node, gemm(node)[0], std::move(attributes));
+}
+
 }  // namespace
 
 OperatorTable product_operators() {
@@ -69,6 +103,8 @@ OperatorTable product_operators() {
       {"Conv", conv},
       {"Gemm", gemm},
       {"MatMul", plain_matmul},
+      {"FusedConv", fused_conv, kMicrosoft},
+      {"FusedGemm", fused_gemm, kMicrosoft},
       {"FusedMatMul", fused_matmul, kMicrosoft},
   });
   return kTable;

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "cpu/block_weights.h"
+#include "onnx/operators/arrange.h"
 #include "onnx/operators/compose.h"
 #include "onnx/operators/families.h"
 #include "runtime/evaluate.h"
@@ -27,6 +28,11 @@ ValueId precomputed(Builder& b, const Values& inputs,
   return result != nullptr ? b.constant(*result) : compute(b, inputs);
 }
 
+// From one number for each block along an axis, one for each of its `size` elements.
+Term per_element(Builder& b, ValueId numbers, int64_t axis, int64_t block, const Dim& size) {
+  return {b, gather(b, numbers, iota(b, size) / size_term(b, block), axis)};
+}
+
 // A scale or a zero point as F32, in a shape that broadcasts to the first input.
 Term spread(const OnnxNode& node, Builder& b, ValueId parameter) {
   const ValueId value = b.cast(parameter, DType::F32);
@@ -38,7 +44,7 @@ Term spread(const OnnxNode& node, Builder& b, ValueId parameter) {
     const ValueId vector = merge_axes(b, value, 0, b.rank(value));
     return {b, unsqueeze(b, vector, 1, node.rank(0) - 1 - axis)};
   }
-  return {b, gather(b, value, iota(b, node.shape(0)[axis]) / size_term(b, block), axis)};
+  return per_element(b, value, axis, block, node.shape(0)[axis]);
 }
 
 // A cast to a type narrower than a byte wraps, where any other saturates.
@@ -89,6 +95,18 @@ Values dynamic_quantize(OnnxNode& node) {
   return {((x / scale)(Fn::Round) + zero).cast(DType::U8), scale, zero.cast(DType::U8)};
 }
 
+int64_t bits_of(const OnnxNode& node) {
+  const int64_t bits = node.integer("bits", 4);
+  if (bits == 2 || bits == 4 || bits == 8) return bits;
+  throw Unsupported("bits must be 2, 4 or 8, not {}", bits);
+}
+
+int64_t block_size_of(const OnnxNode& node, std::optional<int64_t> fallback = {}) {
+  const int64_t block = node.integer("block_size", fallback);
+  if (block < 1) throw InvalidModel("the block size cannot be {}", block);
+  return block;
+}
+
 // The first `count` numbers of `bits` each in every one of the `rows`, as F32.
 Term unpacked(Builder& b, ValueId bytes, int64_t bits, const Dim& rows, const Dim& count) {
   const Term matrix(b, b.reshape(bytes, {rows, ceil_div(count * bits, 8), 1}));
@@ -120,12 +138,9 @@ std::optional<ValueId> packed_product(const OnnxNode& node, const BlockLayout& l
 Values matmul_n_bits(OnnxNode& node) {
   const Dim depth = node.integer("K");
   const Dim columns = node.integer("N");
-  const int64_t bits = node.integer("bits", 4);
-  const Dim block = node.integer("block_size");
+  const int64_t bits = bits_of(node);
+  const Dim block = block_size_of(node);
   const Dim blocks = ceil_div(depth, block);
-  if (bits != 2 && bits != 4 && bits != 8) {
-    throw Unsupported("bits must be 2, 4 or 8, not {}", bits);
-  }
   if (node.has_input(4)) throw Unsupported("g_idx is not supported");
   const auto biased = [&](ValueId y) -> Values {
     return {node.has_input(5) ? Term(node.builder(), y) + node.input(5) : y};
@@ -153,6 +168,73 @@ Values matmul_n_bits(OnnxNode& node) {
       matmul(node.builder(), node.input(0), precomputed(node.builder(), inputs, dequantized)));
 }
 
+// bitsandbytes' weights: codes into a table, the high half of each byte first, in blocks that run
+// on from one column to the next.
+Values matmul_bnb4(OnnxNode& node) {
+  const std::vector<float> fp4{0, 1 / 192.F,  2 / 3.F,  1,  1 / 3.F,  0.5F,  1 / 6.F,  0.25F,
+                               0, -1 / 192.F, -2 / 3.F, -1, -1 / 3.F, -0.5F, -1 / 6.F, -0.25F};
+  const std::vector<float> nf4{-1,           -0.6961928F,  -0.52507305F, -0.39491749F,
+                               -0.28444138F, -0.18477343F, -0.09105004F, 0,
+                               0.0795803F,   0.1609302F,   0.2461123F,   0.33791524F,
+                               0.44070983F,  0.562617F,    0.72295684F,  1};
+  const int64_t kind = node.integer("quant_type");
+  if (kind != 0 && kind != 1) throw InvalidModel("quant_type cannot be {}", kind);
+  const Shape shape{node.integer("N"), node.integer("K")};
+  const Dim count = element_count(shape);
+  const Dim block = block_size_of(node);
+  const auto dequantized = [&](Builder& b, const Values& in) {
+    const Term bytes(b, b.reshape(in[0], {ceil_div(count, 2), 1}));
+    const ValueId codes = concat(b, {bytes(Fn::ShiftRight, 4.0), bytes(Fn::And, 15.0)}, 1);
+    const ValueId table = b.constant(Tensor::of(kind == 0 ? fp4 : nf4));
+    const Term numbers(
+        b, gather(b, table, b.cast(b.slice(flattened(b, codes), 0, 0, count), DType::I32)));
+    const Term weights = numbers * per_element(b, flattened(b, in[1]), 0, block.value(), count);
+    const ValueId matrix = b.reshape(weights, shape);
+    return node.flag("transB", true) ? transpose_matrices(b, matrix) : matrix;
+  };
+  Builder& b = node.builder();
+  return {matmul(b, node.input(0), precomputed(b, {node.input(1), node.input(2)}, dequantized))};
+}
+
+// Only the rows that a run asks for are dequantised.
+Values gather_block_quantized(OnnxNode& node) {
+  Builder& b = node.builder();
+  const int64_t rank = node.rank(0);
+  const int64_t axis = node.axis("gather_axis", rank, 0);
+  const int64_t blocked = node.axis("quantize_axis", rank, 1);
+  const int64_t block = block_size_of(node, 128);
+  const bool is_packed = node.dtype(0) == DType::U8;
+  const int64_t bits = bits_of(node);
+  if (is_packed && (blocked != rank - 1 || axis == blocked)) {
+    throw Unsupported("bytes must be quantised along their last axis, and gathered along another");
+  }
+  const Dim size = is_packed ? node.shape(0)[blocked] * (8 / bits) : node.shape(0)[blocked];
+  const auto picked = [&](ValueId x) { return gather(b, x, node.input(1), axis); };
+  // `count` is the size of the quantised axis.
+  const auto numbers = [&](ValueId x, const Dim& count) -> ValueId {
+    if (b.dtype(x) != DType::U8) return b.cast(x, DType::F32);
+    const Shape rows = head(b.shape(x), b.rank(x) - 1);
+    return b.reshape(unpacked(b, x, bits, element_count(rows), count), joined({rows, {count}}));
+  };
+  const auto parameter = [&](int64_t index) {
+    node.require_rank(index, rank, rank);
+    const ValueId all = node.moved_input(index);
+    if (axis == blocked) {
+      const Term position = Term(b, node.input(1)).cast(DType::I64)(Fn::Mod, size_term(b, size));
+      return b.cast(gather(b, all, position / size_term(b, block), axis), DType::F32);
+    }
+    const int64_t moved = blocked < axis ? blocked : blocked + node.rank(1) - 1;
+    return ValueId(per_element(b, numbers(picked(all), ceil_div(size, block)), moved, block, size));
+  };
+  Term y(b, numbers(picked(node.moved_input(0)), size));
+  if (node.has_input(3)) {
+    y = y - parameter(3);
+  } else if (is_packed) {
+    y = y - static_cast<double>(1 << (bits - 1));
+  }
+  return {y * parameter(2)};
+}
+
 }  // namespace
 
 OperatorTable quantize_operators() {
@@ -161,6 +243,8 @@ OperatorTable quantize_operators() {
       {"DynamicQuantizeLinear", dynamic_quantize},
       {"QuantizeLinear", quantize},
       {.name = "DequantizeLinear", .domain = kMicrosoft, .import_items = dequantize},
+      {"GatherBlockQuantized", gather_block_quantized, kMicrosoft},
+      {"MatMulBnb4", matmul_bnb4, kMicrosoft},
       {"MatMulNBits", matmul_n_bits, kMicrosoft},
       {"QuantizeLinear", quantize, kMicrosoft},
   });

@@ -7,9 +7,6 @@
 namespace ingot::importer {
 namespace {
 
-// Past any size that fits in memory: exporters write such numbers for "to the end".
-constexpr int64_t kFar = int64_t{1} << 48;
-
 // Counts a negative index from the end, and keeps the result from `least` to `most`.
 Dim clamped(const Dim& index, const Dim& size, const Dim& least, const Dim& most) {
   const Interval range = index.bounds();
