@@ -32,7 +32,8 @@ each missing operator with a node's name.
 - **A rank that depends on a condition** makes a copy of the graph for each side, for up to 8 such
   conditions. If an output's rank depends on an input's size, one side is compiled, as an
   [assumption](cli.md#assumptions).
-- **A loop's carried values** may change their sizes, but not their rank.
+- **A loop's carried values** may change their sizes, but not their rank. Each iteration copies
+  them, except those that the body gives back as they came.
 - **MaxUnpool's indices** count in `output_shape`, as in ONNX Runtime and PyTorch. ONNX's reference
   counts them in the shape that the attributes imply, and Ingot does so if only that puts the last
   channel's indices inside their windows.
