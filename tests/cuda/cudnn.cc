@@ -343,6 +343,14 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, Name
   auto* descriptors = static_cast<cudnnBackendDescriptor_t*>(values);
   *count = 1;
   if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
+    // The quick heuristic has nothing for a lone operation, so that the fallback is used too.
+    const Descriptor& graph = self.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+    if (self.number(CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_A &&
+        graph.parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).size() == 1) {
+      return CUDNN_STATUS_NOT_SUPPORTED;
+    }
+    *count = kExact + 1;
+    if (room == 0) return CUDNN_STATUS_SUCCESS;
     for (*count = 0; *count <= kExact && *count < room; ++*count) {
       const Descriptor engine{CUDNN_BACKEND_ENGINE_DESCRIPTOR,
                               true,

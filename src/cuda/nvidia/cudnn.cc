@@ -65,6 +65,13 @@ class Descriptor {
     return std::min(count, room);
   }
 
+  // How many values there are to read. A heuristic that has none may tell that by failing.
+  int64_t count(Name name, cudnnBackendAttributeType_t type) const {
+    int64_t count = 0;
+    const cudnnStatus_t status = cudnnBackendGetAttribute(get(), name, type, 0, &count, nullptr);
+    return status == CUDNN_STATUS_SUCCESS ? count : 0;
+  }
+
   // False if cuDNN does not support what it describes.
   bool finalize() const { return cudnnBackendFinalize(get()) == CUDNN_STATUS_SUCCESS; }
 
@@ -209,12 +216,13 @@ class GraphPlan final : public Plan {
                                 .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, whole)
                                 .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode);
     if (!heuristic.finalize()) return false;
-    constexpr int kMostEngines = 64;
+    const int64_t offered =
+        heuristic.count(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR);
+    if (offered == 0) return false;
     std::vector<Descriptor> configs;
-    std::vector<cudnnBackendDescriptor_t> filled(kMostEngines);
+    std::vector<cudnnBackendDescriptor_t> filled(offered);
     for (auto& raw : filled) raw = configs.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get();
-    const int64_t count =
-        heuristic.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, filled.data(), kMostEngines);
+    const int64_t count = heuristic.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, filled.data(), offered);
     for (Descriptor& config : std::span(configs).first(count)) {
       if (!is_exact_enough(config)) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
