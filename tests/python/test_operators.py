@@ -170,3 +170,9 @@ def test_interleaved_rotation(rotated):
 def test_eye_like_with_a_diagonal_far_outside(k, shape):
     engine = compiled(parse(f"g (float[{shape}] x) => (y) {{ y = EyeLike <k = {k}> (x) }}"))
     assert_same(engine.run({"x": normal(3, 5)})["y"], np.zeros((3, 5), np.float32))
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_an_empty_auto_pad_is_not_set(op):
+    text = f'g (float[1, 2, 5] x) => (y) {{ y = {op} <auto_pad = "", strides = [2]> (x, w) }}'
+    check(parse(text, w=normal(2, 2, 3)), {"x": normal(1, 2, 5)})

@@ -204,11 +204,11 @@ Values col2im(OnnxNode& node) {
 
 // Applies auto_pad and output_shape, which choose the image and leave the padding to follow.
 void fit_image(const OnnxNode& node, ReversedWindow& undone) {
-  const size_t mode = node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  const AutoPad mode = auto_pad_of(node);
   const Ints wanted = node.integers("output_shape");
   Window& window = undone.window;
   const int64_t rank = window.rank();
-  if (wanted.empty() && mode < 2) return;
+  if (wanted.empty() && !pads_to_same(mode)) return;
   if (!wanted.empty() && std::ssize(wanted) < rank) {
     throw InvalidModel("output_shape {} does not fit {} spatial axes", to_string(wanted), rank);
   }
@@ -218,7 +218,7 @@ void fit_image(const OnnxNode& node, ReversedWindow& undone) {
     // An output_shape past the reach stands for output_padding, which only adds at the end.
     const Dim excess = undone.reach[i] - undone.image[i];
     const Dim total = wanted.empty() ? excess : max(excess, 0);
-    window.pads_before[i] = mode == 2 ? floor_div(total, 2) : ceil_div(total, 2);
+    window.pads_before[i] = mode == AutoPad::SameUpper ? floor_div(total, 2) : ceil_div(total, 2);
   }
 }
 

@@ -7,8 +7,13 @@ namespace ingot::importer {
 ValueId to_channels_last(Builder& b, ValueId x) { return b.move_axis(x, 1, b.rank(x) - 1); }
 ValueId to_channels_first(Builder& b, ValueId x) { return b.move_axis(x, b.rank(x) - 1, 1); }
 
+AutoPad auto_pad_of(const OnnxNode& node) {
+  if (node.text("auto_pad", "").empty()) return AutoPad::NotSet;
+  return static_cast<AutoPad>(
+      node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
+}
+
 PaddedWindow window_of(const OnnxNode& node, const Shape& x, Ints kernel) {
-  enum class AutoPad : uint8_t { NotSet, Valid, SameUpper, SameLower, Empty };
   const size_t rank = kernel.size();
   if (rank == 0 || x.size() != rank + 2) {
     throw InvalidModel("a window over {} axes does not fit the shape {}", rank, to_string(x));
@@ -23,9 +28,7 @@ PaddedWindow window_of(const OnnxNode& node, const Shape& x, Ints kernel) {
     return values;
   };
   const Ints pads = list("pads", 2 * rank, 0);
-  const auto mode = static_cast<AutoPad>(
-      node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""}));
-
+  const AutoPad mode = auto_pad_of(node);
   PaddedWindow result{{std::move(kernel), list("strides", rank, 1), list("dilations", rank, 1)}};
   Window& window = result.window;
   for (size_t axis = 0; axis < rank; ++axis) {
@@ -35,7 +38,7 @@ PaddedWindow window_of(const OnnxNode& node, const Shape& x, Ints kernel) {
     Dim before = mode == AutoPad::Valid ? 0 : pads[axis];
     Dim after = mode == AutoPad::Valid ? 0 : pads[axis + rank];
     Dim output;
-    if (mode == AutoPad::SameUpper || mode == AutoPad::SameLower) {
+    if (pads_to_same(mode)) {
       output = ceil_div(size, stride);
       const Dim total = max(((output - 1) * stride) + reach - size, 0);
       before = floor_div(total + (mode == AutoPad::SameLower ? 1 : 0), 2);
