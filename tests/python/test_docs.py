@@ -79,7 +79,7 @@ def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("snippet", snippets("python"))
+@pytest.mark.parametrize("snippet", list(snippets("python")))
 def test_python_snippet_runs(snippet):
     names = prepare(snippet)
     if "torch" in snippet:
@@ -90,7 +90,7 @@ def test_python_snippet_runs(snippet):
     exec(snippet, names)
 
 
-@pytest.mark.parametrize("snippet", snippets("sh"))
+@pytest.mark.parametrize("snippet", list(snippets("sh")))
 def test_commands_run(snippet):
     prepare(snippet)
     quick = snippet.replace("ingot bench", "ingot bench --seconds 0")
