@@ -47,6 +47,11 @@ target_include_directories(ingot_flow PUBLIC include)
 # target would add build time and size but no speed.
 target_compile_definitions(ingot_cpu PUBLIC
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)")
+# `Vector sums[4] = {}` gives zeros on x86, but the constructor of Highway's NEON vectors sets nothing.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  target_compile_options(ingot_cpu PRIVATE -ftrivial-auto-var-init=zero
+    $<$<CXX_COMPILER_ID:Clang>:-ftrivial-auto-var-init-max-size=1024>)
+endif()
 
 include(cmake/Schema.cmake)
 

@@ -7,12 +7,12 @@ target_compile_options(ingot_file_support PUBLIC -O0)
 target_link_libraries(ingot_file_support PUBLIC ingot_extend)
 add_library(file_operators MODULE ../../examples/extend/operators.c)
 target_include_directories(file_operators PRIVATE "${PROJECT_SOURCE_DIR}/include")
-add_dependencies(ingot_file_support file_operators)
 
 add_executable(ingot_file_tests files_test.cc)
 target_compile_definitions(ingot_file_tests PRIVATE
   "FILES=\"${CMAKE_CURRENT_SOURCE_DIR}\"" "PLUGIN=\"$<TARGET_FILE:file_operators>\"")
 target_link_libraries(ingot_file_tests PRIVATE ingot_file_support GTest::gtest_main)
+add_dependencies(ingot_file_tests file_operators)
 add_test(NAME ingot_file_tests COMMAND ingot_file_tests)
 
 add_executable(ingot_encode encode.cc)
