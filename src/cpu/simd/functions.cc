@@ -52,6 +52,40 @@ HWY_INLINE Vector hard_sigmoid(Vector x, Vector alpha, Vector beta) {
   return at_most(at_least(hn::MulAdd(x, alpha, beta), splat(0)), splat(1));
 }
 
+HWY_INLINE Vector gelu(Vector x) {
+#if HWY_TARGET <= HWY_AVX3
+  // A vector holds a table, so the tail is a quartic around each multiple of 3/8, and then zero.
+  HWY_ALIGN static constexpr float kQuartics[5][kLanes] = {
+      {-9.15759883e-05F, -0.00032580283F, -0.000450451567F, -0.000339275168F, -0.000120738092F,
+       5.33451675e-05F, 0.000120331293F, 0.000106763131F, 6.5844928e-05F, 3.14947429e-05F,
+       1.21906978e-05F, 3.90165724e-06F, 1.04567278e-06F, 2.36601366e-07F, 4.54526941e-08F, 0},
+      {0.00354619627F, 0.00279307342F, 0.00115825003F, -0.000482463336F, -0.0014093566F,
+       -0.00151324039F, -0.00113218836F, -0.00066099799F, -0.000314177247F, -0.000124146449F,
+       -4.12763256e-05F, -1.16353876e-05F, -2.79519872e-06F, -5.743683e-07F, -1.01226199e-07F, 0},
+      {-7.09551023e-06F, 0.0098045161F, 0.015879998F, 0.0167596452F, 0.0136601226F, 0.00906863902F,
+       0.00502140913F, 0.00234853569F, 0.00093483238F, 0.000318234903F, 9.2956594e-05F,
+       2.33537812e-05F, 5.05516209e-06F, 9.44031626e-07F, 1.52249257e-07F, 0},
+      {-0.14960292F, -0.139444679F, -0.112926558F, -0.079454504F, -0.0485699475F, -0.0257953312F,
+       -0.0119024385F, -0.00477142911F, -0.00166178297F, -0.000502815063F, -0.000132173533F,
+       -3.01839664e-05F, -5.9881977e-06F, -1.03203763e-06F, -1.54513074e-07F, 0},
+      {0.5F, 0.353830248F, 0.22662735F, 0.130294517F, 0.066807203F, 0.030396359F, 0.0122244712F,
+       0.00433244789F, 0.00134989817F, 0.000369078713F, 8.8417466e-05F, 1.85368226e-05F,
+       3.39770372e-06F, 5.4405109e-07F, 7.60516841e-08F, 0}};
+  const Vector a = at_most(hn::Abs(x), splat(15 * 3.F / 8));
+  const Vector rounded = hn::MulAdd(a, splat(8.F / 3), splat(kRounder));
+  const Vector rest = hn::MulSub(a, splat(8.F / 3), rounded - splat(kRounder));
+  const auto term = [&](int i) HWY_ATTR {
+    return Vector{_mm512_permutexvar_ps(_mm512_castps_si512(rounded.raw), load(kQuartics[i]).raw)};
+  };
+  Vector tail = term(0);
+  for (int i = 1; i < 5; ++i) tail = hn::MulAdd(tail, rest, term(i));
+#else
+  const Vector a = at_most(hn::Abs(x), splat(kLastNormalTail));
+  const Vector tail = normal_tail(Floats(), a);
+#endif
+  return hn::NegMulAdd(a, tail, at_least(x, splat(0)));
+}
+
 template <Fn kFn>
 HWY_INLINE Vector compute(Vector x, Vector y = {}, Vector z = {}) {
   const Floats d;
@@ -79,7 +113,7 @@ HWY_INLINE Vector compute(Vector x, Vector y = {}, Vector z = {}) {
   if constexpr (kFn == Fn::Asin) return hn::Asin(d, x);
   if constexpr (kFn == Fn::Acos) return hn::Acos(d, x);
   if constexpr (kFn == Fn::Atan) return hn::Atan(d, x);
-  if constexpr (kFn == Fn::Gelu) return gelu(d, x);
+  if constexpr (kFn == Fn::Gelu) return gelu(x);
   if constexpr (kFn == Fn::Silu) return gated(d, x, x);
   if constexpr (kFn == Fn::HardSwish) return hn::Mul(x, hard_sigmoid(x, splat(1.F / 6), splat(.5F)));
   if constexpr (kFn == Fn::HardSigmoid) return hard_sigmoid(x, y, z);

@@ -1,5 +1,5 @@
 // Float32 functions on vectors. NaN propagates through all of them. The polynomials are minimax
-// fits, good to about 2e-7.
+// fits, good to 5e-7 or better.
 #if defined(INGOT_CPU_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef INGOT_CPU_SIMD_MATH_INL_H
 #undef INGOT_CPU_SIMD_MATH_INL_H
@@ -79,36 +79,24 @@ HWY_INLINE V polynomial(V x, float first, Rest... rest) {
 inline constexpr float kRounder = 0x1.8p23F;
 inline constexpr float kLog2E = 1.44269504F;
 
-// x * 2^n, for `rounded` = n + kRounder and |n| < 250. Unless `kFullRange`, n is at most 128 and a
-// result below 2^-126 may be zero.
-template <bool kFullRange, class D, class V>
-HWY_INLINE V times_power_of_two(D d, V x, V rounded) {
-#if HWY_TARGET <= HWY_AVX3
-  return hn::MulByFloorPow2(x, hn::Sub(rounded, hn::Set(d, kRounder)));
-#else
-  const hn::RebindToSigned<D> di;
-  const auto power = [&](auto n) {
-    return hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(n, hn::Set(di, 127))));
-  };
-  if constexpr (!kFullRange) {
-    return hn::Mul(x, power(hn::BitCast(di, hn::Max(rounded, hn::Set(d, kRounder - 127)))));
-  }
-  const auto n = hn::Sub(hn::BitCast(di, rounded), hn::BitCast(di, hn::Set(d, kRounder)));
-  const auto half = hn::ShiftRight<1>(n);
-  return hn::Mul(hn::Mul(x, power(half)), power(hn::Sub(n, half)));
-#endif
+// Adding this to a number rounds it to some n, and leaves the exponent of 2^n in the low bits.
+inline constexpr float kExponentRounder = kRounder + 127;
+
+// 2^n from that sum, for n from -127, which gives 0, to 128, which gives infinity.
+template <class D, class V>
+HWY_INLINE V power_of_two(D d, V rounded) {
+  return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<D>(), rounded)));
 }
 
 // 2^x for x <= 0. Quicker than `exp`, and for sums in which tiny terms do not matter.
 template <class D, class V>
 HWY_INLINE V decay(D d, V x) {
-  x = at_least(x, hn::Set(d, -200));
-  const V rounded = hn::Add(x, hn::Set(d, kRounder));
-  const V r = hn::Sub(x, hn::Sub(rounded, hn::Set(d, kRounder)));
-  return times_power_of_two<false>(
-      d,
+  x = at_least(x, hn::Set(d, -127));
+  const V rounded = hn::Add(x, hn::Set(d, kExponentRounder));
+  const V r = hn::Sub(x, hn::Sub(rounded, hn::Set(d, kExponentRounder)));
+  return hn::Mul(
       polynomial(r, 1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F),
-      rounded);
+      power_of_two(d, rounded));
 }
 
 template <class D, class V>
@@ -119,23 +107,31 @@ HWY_INLINE V exp(D d, V x) {
   // ln 2 in two parts, the first so short that its product is exact.
   const V r =
       hn::MulAdd(n, hn::Set(d, 2.12194440e-4F), hn::NegMulAdd(n, hn::Set(d, 0.693359375F), x));
-  return times_power_of_two<true>(
-      d, polynomial(r, 1, 0.999999702F, 0.499991506F, 0.166676357F, 0.0418979302F, 0.00829031505F),
-      rounded);
+  const V rest =
+      polynomial(r, 1, 0.999999702F, 0.499991506F, 0.166676357F, 0.0418979302F, 0.00829031505F);
+#if HWY_TARGET <= HWY_AVX3
+  return hn::MulByFloorPow2(rest, n);
+#else
+  // In two steps, as 2^n alone may be out of range.
+  const V half = hn::MulAdd(n, hn::Set(d, 0.5F), hn::Set(d, kExponentRounder));
+  const V other = hn::Add(hn::Sub(n, hn::Sub(half, hn::Set(d, kExponentRounder))),
+                          hn::Set(d, kExponentRounder));
+  return hn::Mul(hn::Mul(rest, power_of_two(d, half)), power_of_two(d, other));
+#endif
 }
 
-// gain / (1 + e^-x). The power is 2^n times a ratio of cubics, so one division serves both.
+// gain / (1 + e^-x). The power is 2^n times a ratio of quadratics, so one division serves both.
 template <class D, class V>
 HWY_INLINE V gated(D d, V gain, V x) {
-  x = at_most(at_least(x, hn::Set(d, HWY_TARGET <= HWY_AVX3 ? -100 : -88.7F)), hn::Set(d, 80));
-  const V rounded = hn::MulAdd(x, hn::Set(d, -kLog2E), hn::Set(d, kRounder));
-  const V r = hn::MulAdd(hn::Sub(rounded, hn::Set(d, kRounder)), hn::Set(d, 0.693147181F), x);
-  const V square = hn::Mul(r, r);
-  const V even = polynomial(square, 0.5F, 1.F / 20);
-  const V odd = hn::Mul(r, polynomial(square, 0.25F, 1.F / 240));
+  x = at_most(at_least(x, hn::Set(d, -88.7F)), hn::Set(d, 80));
+  const V rounded = hn::MulAdd(x, hn::Set(d, -kLog2E), hn::Set(d, kExponentRounder));
+  const V r =
+      hn::MulAdd(hn::Sub(rounded, hn::Set(d, kExponentRounder)), hn::Set(d, 0.693147181F), x);
+  const V odd = hn::Mul(r, hn::Set(d, 0.166241666F));
+  const V even = hn::MulAdd(odd, odd, hn::Set(d, 0.332485497F));
   const V below = hn::Add(even, odd);
-  const V above = times_power_of_two<false>(d, hn::Sub(even, odd), rounded);
-  return hn::Div(hn::Mul(gain, below), hn::Add(below, above));
+  return hn::Div(hn::Mul(gain, below),
+                 hn::MulAdd(hn::Sub(even, odd), power_of_two(d, rounded), below));
 }
 
 template <class D, class V>
@@ -162,12 +158,6 @@ template <class D, class V>
 HWY_INLINE V normal_tail(D d, V a) {
   return decay(d, polynomial(a, -1, -1.15112185F, -0.459041506F, -0.0530277006F, 0.00782354269F,
                              -0.0006893588F, 2.38643461e-05F));
-}
-
-template <class D, class V>
-HWY_INLINE V gelu(D d, V x) {
-  const V a = at_most(hn::Abs(x), hn::Set(d, kLastNormalTail));
-  return hn::NegMulAdd(a, normal_tail(d, a), at_least(x, hn::Zero(d)));
 }
 
 template <class D, class V>
