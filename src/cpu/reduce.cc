@@ -64,7 +64,7 @@ void emit_reduce(Reduce::Kind kind, const Operand& x, const Operand& y, const Di
                  const Dim& divisor, Lowering& l) {
   const bool along = x.dim(2) == 1;
   const Dim items = y.dim(0) * y.dim(1) * ceil_div(y.dim(2), kColumns);
-  const Dim cycles = 8 + (along ? floor_div(block, 8) : block * 2);
+  const Dim cycles = 8 + (along ? floor_div(block, 8) : block * 4);
   ItemLoop loop = visit_dtype(x.dtype, [&]<class T>() -> ItemLoop {
     return [along, loops = reducers<T>(kind)](const Call& call, Range range, std::byte*) {
       reduce(loops, along, call, range);
@@ -80,8 +80,12 @@ void lower(const Reduce& op, Lowering& l) {
   Operand x = as_three_axes(l.input(0), op.axes, l);
   const Dim divisor = op.kind == Reduce::Kind::Mean ? x.dim(1) : 1;
   // A long axis goes in two rounds: threads can then share it, and sums lose less to rounding.
-  const int64_t block = x.dim(2) == 1 ? 16384 : 512;
-  if (x.dim(1).is_constant() ? x.dim(1).value() > 2 * block : x.dim(2) != 1) {
+  // Rows go in an even number of blocks, so that threads tend to read those that they made.
+  constexpr int64_t kLeastRows = 24;
+  const bool has_rows = x.dim(2) != 1;
+  const Dim blocks = min(max(2 * floor_div(x.dim(1), 2 * kLeastRows), 1), 16);
+  const Dim block = has_rows ? min(max(ceil_div(x.dim(1), blocks), 1), 512) : Dim(16384);
+  if (has_rows ? x.dim(1).bounds().hi >= 2 * kLeastRows : x.dim(1).known() > 2 * block.value()) {
     const Operand partial = l.temporary({x.dtype, {x.dim(0), ceil_div(x.dim(1), block), x.dim(2)}});
     emit_reduce(op.kind, x, partial, min(x.dim(1), block), 1, l);
     x = partial;
