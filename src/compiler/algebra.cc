@@ -1,4 +1,4 @@
-// Rewrites that do arithmetic once, when compiling, instead of in each run.
+// Rewrites of arithmetic, most of which do it once when compiling instead of in each run.
 #include <algorithm>
 #include <cmath>
 
@@ -105,6 +105,30 @@ Replacement fold_pad(Site& s) {
     conv.window.pads_before[axis] = conv.window.pads_before[axis] + pad->op.before[axis + 1];
   }
   return s.add(conv, {pad->input(0), s.operand(1)});
+}
+
+// conv(x) whose small groups have m times as many filters as channels => depthwise conv(x with each
+// group m times), as the filters of one group would leave most of a vector empty
+Replacement repeat_channels(Site& s) {
+  const Conv* conv = s.op<Conv>();
+  if (conv == nullptr || conv->encoding != Encoding::Plain || conv->groups == 1)
+    return std::nullopt;
+  Values inputs = s.node().inputs;
+  const int64_t size = s.shape(inputs[1]).end()[-2].known().value_or(0);
+  const int64_t filters = s.shape(inputs[1]).back().known().value_or(0);
+  const int64_t per_group = filters / conv->groups;
+  if (size == 0 || per_group <= size || per_group > kPanelWidth / 2 || per_group % size != 0) {
+    return std::nullopt;
+  }
+  Conv depthwise = *conv;
+  depthwise.groups = filters / size;
+  if (!depthwise.is_depthwise(filters, filters)) return std::nullopt;
+  Shape shape = s.shape(inputs[0]);
+  shape.back() = filters;
+  const Dim count = element_count(std::span(shape).first(shape.size() - 1)) * conv->groups;
+  inputs[0] = s.reshape(
+      s.expand(s.reshape(inputs[0], {count, 1, size}), {count, per_group / size, size}), shape);
+  return s.add(depthwise, inputs);
 }
 
 }  // namespace ingot::rules

@@ -17,6 +17,7 @@ std::vector<Pass> builtin_passes(const Module& module) {
                       merge_views};
   std::vector<Rewrite> simplify{
       views,
+      {"join-slices", "Joins a whole value in place of its slices", join_slices},
       {"sink-expand", "Computes before a broadcast instead of after it", sink_expand},
       {"drop-neutral", "Drops adding 0 and multiplying by 1", drop_neutral},
       {"expand-power", "Turns small powers into products", expand_power},
@@ -43,6 +44,8 @@ std::vector<Pass> builtin_passes(const Module& module) {
       {"fuse-maps", "Joins elementwise steps to each other", fuse_maps},
   };
   std::vector<Rewrite> encode{
+      {"repeat-channels", "Makes a convolution with a channel multiplier depthwise",
+       repeat_channels},
       {"nest-concats", "Makes a Concat inside one that extends it", nest_concats()},
       {"pack-weights", "Stores weights as the kernels read them fastest",
        pack_weights(module.precision)},

@@ -20,38 +20,47 @@ struct Choice {
   auto operator<=>(const Choice&) const = default;
 };
 
-// A product of typical size.
+// A product of typical size, as a convolution.
 struct Job {
+  Job(const Site& s, int64_t depth) : result(s.shape(s.result())), channels(depth) {
+    if (const Conv* conv = s.op<Conv>()) window = conv->window;
+  }
+
   Shape result;
-  int64_t channels = 0;
-  int64_t taps = 1;
+  int64_t channels;
+  Window window;
 
   // An estimate, in cycles of a core. It must not depend on the number of threads, as the choice
   // decides how results round.
   double cycles(Choice choice) const {
     constexpr double kBytesPerCycle = 7;  // at which a core reads weights from memory
-    constexpr double kTransformCost = 5;  // of an element of a Winograd plane, in multiply-adds
-    const int64_t m = tile_size(choice.encoding);
-    auto rows = static_cast<double>(plane_count(choice.encoding));
-    for (size_t axis = 0; axis + 1 < result.size(); ++axis) {
-      rows *= ceil_div(std::max<int64_t>(result[axis].typical(), 1), axis == 0 ? 1 : m);
-    }
-    const auto depth = static_cast<double>(m == 1 ? channels * taps : channels);
+    const Tiling tiling(window, choice.encoding);
+    const auto planes = static_cast<double>(tiling.planes());
+    const auto pieces = static_cast<double>(tiling.piece_count());
+    Shape places(result.begin(), result.end() - 1);
+    std::ranges::copy(tiling.tiles, places.end() - window.rank());
+    double rows = planes;
+    for (const Dim& dim : places) rows *= std::max<int64_t>(dim.typical(), 1);
+    const double depth = channels * pieces;
     const auto columns = static_cast<double>(round_up(result.back().value(), kPanelWidth));
     const bool is_int16 = choice.scaling == Scaling::Int16;
     double steps = depth + 2;
     double row_cost = 0;
     if (choice.scaling != Scaling::None) {
       const double blocks = is_int16 ? std::ceil(depth / ScaledLayout::kMostInt16Depth) : 1;
-      steps = (1.02 * cpu::multiply_add_cost(choice.scaling) * depth) + (5 * blocks);
-      row_cost = (400 * blocks) + (depth * (m == 1 && taps > 1 ? 8 : 5));
+      steps = (1.02 * cpu::multiply_add_cost(choice.scaling) * depth) + (4 * blocks);
+      row_cost = ((is_int16 ? 400 : 200) * blocks) + (depth * (planes == 1 && pieces > 1 ? 10 : 6));
     }
-    if (m != 1) row_cost += (round_up(channels, kPanelWidth) + columns) * kTransformCost;
+    if (planes != 1) {
+      constexpr double kElementCost = 7;  // of transforming, in multiply-adds
+      constexpr double kCallCost = 600;
+      row_cost += (((round_up(channels, kPanelWidth) * pieces) + columns) * kElementCost) +
+                  ((pieces + 1) * kCallCost / planes);
+    }
 
     const double speed = cpu::multiply_adds_per_cycle();
     const double arithmetic = rows * ((steps * columns) + row_cost) / speed;
-    const double reading =
-        plane_count(choice.encoding) * depth * columns * (is_int16 ? 2 : 4) / kBytesPerCycle;
+    const double reading = planes * depth * columns * (is_int16 ? 2 : 4) / kBytesPerCycle;
     return std::max(arithmetic, reading) + (0.1 * std::min(arithmetic, reading));
   }
 };
@@ -65,16 +74,14 @@ std::vector<Choice> choices_for(const Site& s, const Tensor& weights, Precision 
       std::ranges::all_of(weights.values<float>(), is_whole)) {
     return {Choice()};
   }
-  const Job job{s.shape(s.result()), weights.dims().end()[-2],
-                conv != nullptr ? conv->window.taps() : 1};
+  const Job job(s, weights.dims().end()[-2]);
   std::vector<Choice> choices;
   for (const Encoding encoding : {Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4}) {
     const bool is_direct = encoding == Encoding::Panels;
     if (!is_direct && (conv == nullptr || !conv->suits_winograd())) break;
     choices.push_back({encoding});
     if (!s.type(s.operand(0)).dim(-1).is_constant()) continue;
-    if (!is_direct && job.channels > ScaledLayout::kMostDepth) continue;
-    if (cpu::pairing() != cpu::Pairing::None) choices.push_back({encoding, Scaling::Balanced});
+    if (cpu::multiplies_in_pairs()) choices.push_back({encoding, Scaling::Balanced});
     if (precision == Precision::Fast) choices.push_back({encoding, Scaling::Int16});
   }
   // Scaling takes time to compile, so it must clearly pay.
@@ -95,14 +102,15 @@ Replacement encode_late(Site& s, Conv op) {
       shape.back().value() <= kPanelWidth) {
     return std::nullopt;
   }
-  const Job job{s.shape(s.result()), shape.end()[-2].value(), op.window.taps()};
+  const Job job(s, shape.end()[-2].value());
   const auto cycles = [&](Encoding encoding) {
-    const double planes = std::max(plane_count(encoding), job.taps);
+    const Tiling tiling(op.window, encoding);
+    const double planes = tiling.planes() * tiling.piece_count();
     return job.cycles({encoding}) +
            (kCyclesPerElement * planes * job.channels * shape.back().value());
   };
   op.late_encoding =
-      op.suits_winograd()
+      op.suits_late_winograd()
           ? std::ranges::min({Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4}, {},
                              cycles)
           : Encoding::Panels;
@@ -161,21 +169,21 @@ class Packer {
   }
 
   Replacement encoded(Site& s, int64_t groups, Choice choice) {
-    const auto [entry, is_new] = done_.try_emplace({s.operand(1), groups, choice});
+    const Tiling tiling(s.op<Conv>() != nullptr ? s.op<Conv>()->window : Window(), choice.encoding);
+    const auto [entry, is_new] = done_.try_emplace({s.operand(1), groups, choice, tiling.axes});
     Replacement& packed = entry->second;
     const bool was_dropped = packed && s.known(*packed)->size() == 0;
     if (!is_new && !was_dropped) return packed;
     const Tensor& weights = *s.known(s.operand(1));
-    const std::optional<Tensor> tensor =
-        choice.scaling != Scaling::None
-            ? cpu::encode_scaled(weights, choice.encoding, choice.scaling)
-            : cpu::encode_weights(weights, groups, choice.encoding);
+    const std::optional<Tensor> tensor = choice.scaling != Scaling::None
+                                             ? cpu::encode_scaled(weights, tiling, choice.scaling)
+                                             : cpu::encode_weights(weights, groups, tiling);
     if (tensor) packed = s.constant(*tensor);
     return packed;
   }
 
   Precision precision_;
-  std::map<std::tuple<ValueId, int64_t, Choice>, Replacement> done_;
+  std::map<std::tuple<ValueId, int64_t, Choice, Ints>, Replacement> done_;
 };
 
 }  // namespace

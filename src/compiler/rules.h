@@ -8,6 +8,7 @@ namespace ingot::rules {
 
 // views.cc
 Replacement merge_views(Site& s);
+Replacement join_slices(Site& s);
 Replacement sink_expand(Site& s);
 Rule nest_concats();
 
@@ -20,6 +21,7 @@ Replacement drop_neutral(Site& s);
 Replacement expand_power(Site& s);
 Replacement fold_into_weights(Site& s);
 Replacement fold_pad(Site& s);
+Replacement repeat_channels(Site& s);
 
 // channel_order.cc
 Replacement fold_channel_order(Site& s);

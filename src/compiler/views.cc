@@ -40,6 +40,41 @@ Replacement merge_views(Site& s) {
   return x;
 }
 
+// concat(slice(x, 0:a), slice(x, a:), y) => concat(x, y), so that x can be made in its place
+Replacement join_slices(Site& s) {
+  const auto* concat = s.op<Concat>();
+  if (concat == nullptr) return std::nullopt;
+  const int64_t axis = concat->axis;
+  const Values& parts = s.node().inputs;
+  Values joined;
+  size_t first = 0;  // in `joined`, of the slices that so far reach `end` of `whole`
+  ValueId whole{};
+  Dim end = -1;
+  for (const ValueId part : parts) {
+    joined.push_back(part);
+    const auto slice = s.producer<Slice>(part);
+    if (slice && slice->op.starts[axis] == 0) {
+      first = joined.size() - 1;
+      whole = slice->input(0);
+      end = 0;
+    }
+    Shape starts(s.rank(part), 0);
+    starts[axis] = end;
+    if (!slice || slice->input(0) != whole || slice->op.starts != starts ||
+        slice->op.steps != Shape(starts.size(), 1)) {
+      end = -1;
+      continue;
+    }
+    Shape covered = s.shape(part);
+    covered[axis] = end = end + covered[axis];
+    if (covered != s.shape(whole)) continue;
+    joined.resize(first);
+    joined.push_back(whole);
+    end = -1;
+  }
+  return joined.size() < parts.size() ? Replacement(s.add(*concat, joined)) : std::nullopt;
+}
+
 // map(expand(x), y) => expand(map(x, y))
 Replacement sink_expand(Site& s) {
   if (s.op<Map>() == nullptr) return std::nullopt;

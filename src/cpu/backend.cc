@@ -28,30 +28,30 @@ struct InstructionSet {
   std::string_view name;
   int64_t target = 0;
   int multiply_adds = 0;
-  Pairing pairing = Pairing::None;
+  bool pairs = false;
 };
 
 // AMD's cores with AVX-512 add on other pipes than those that multiply.
-Pairing best_pairing() {
+std::string_view tuned_set() {
 #if HWY_ARCH_X86
   __builtin_cpu_init();
-  if (__builtin_cpu_is("amdfam19h")) return Pairing::FromMemory;
-  if (__builtin_cpu_is("amd")) return Pairing::FromRegisters;
+  if (__builtin_cpu_is("amdfam19h")) return "avx512-zen4";
+  if (__builtin_cpu_is("amd")) return "avx512-zen5";
 #endif
-  return Pairing::None;
+  return {};
 }
 
 const std::vector<InstructionSet>& available() {
   static const std::vector<InstructionSet> kSets = [] {
     std::vector<InstructionSet> sets{{"avx512", HWY_AVX3, 32},
-                                     {"avx512-zen4", HWY_AVX3, 16, Pairing::FromMemory},
-                                     {"avx512-zen5", HWY_AVX3, 32, Pairing::FromRegisters},
+                                     {"avx512-zen4", HWY_AVX3, 16, true},
+                                     {"avx512-zen5", HWY_AVX3, 32, true},
                                      {"avx2", HWY_AVX2, 16},
                                      {"neon", HWY_NEON_WITHOUT_AES, 8},
                                      {"baseline", HWY_ARCH_X86 ? HWY_SSE2 : HWY_EMU128, 4}};
     const int64_t supported = hwy::SupportedTargets() & HWY_TARGETS;
     std::erase_if(sets, [&](const InstructionSet& set) { return (set.target & supported) == 0; });
-    const auto best = std::ranges::find(sets, best_pairing(), &InstructionSet::pairing);
+    const auto best = std::ranges::find(sets, tuned_set(), &InstructionSet::name);
     if (best != sets.end()) std::rotate(sets.begin(), best, best + 1);
     return sets;
   }();
@@ -98,14 +98,14 @@ bool has_vnni() {
 
 double multiply_add_cost(Scaling scaling) {
   if (scaling == Scaling::None) return 1;
-  const double paired = pairing() != Pairing::None ? 2. / 3 : 1;
+  const double paired = multiplies_in_pairs() ? 2. / 3 : 1;
   if (scaling == Scaling::Balanced) return paired;
   if (has_vnni()) return paired / 2;
   // A multiplication and an addition, which AVX-512 runs on the same two ports.
   return !HWY_ARCH_X86 ? 1.5 : present().target == HWY_AVX3 ? 1 : 0.6;
 }
 
-Pairing pairing() { return present().pairing; }
+bool multiplies_in_pairs() { return present().pairs; }
 
 void use_instruction_set(std::string_view name) {
   const auto found = std::ranges::find(available(), name, &InstructionSet::name);

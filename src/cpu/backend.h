@@ -21,8 +21,7 @@ void use_instruction_set(std::string_view name);
 
 // Whether products of scaled weights trade multiplications for additions (see cpu/scaling.h), and
 // if so how the tile of floats gets the left operand. The two ways give the same bits.
-enum class Pairing : uint8_t { None, FromMemory, FromRegisters };
-Pairing pairing();
+bool multiplies_in_pairs();
 
 // Whether the instruction set has VNNI's integer dot products (see cpu/simd/dot-inl.h).
 bool has_vnni();

@@ -97,7 +97,7 @@ Grid::Piece Grid::operator[](int64_t task) const {
 }
 
 void describe_product(Launch& launch, Storage storage) {
-  const bool pairs = pairing() != Pairing::None;
+  const bool pairs = multiplies_in_pairs();
   const double speed = 1 / multiply_add_cost(scaling_of(storage));
   if (storage == Storage::Balanced) {
     launch.name += " balanced";

@@ -3,42 +3,73 @@
 #include <algorithm>
 
 #include "core/checked.h"
+#include "cpu/items.h"
 #include "cpu/scaling.h"
 #include "cpu/simd/winograd.h"
 
 namespace ingot::cpu {
 namespace {
 
-// Each panel gets the planes of its columns, `plane_stride` apart.
-void write_winograd(const Tensor& weights, Encoding encoding, float* panels, int64_t plane_stride) {
-  const int64_t columns = weights.dims().back();
-  const int64_t depth = weights.size() / columns;
-  const int64_t tap = depth / 9 * kPanelWidth;
-  const WinogradFunctions transform = winograd_functions(tile_size(encoding));
-  std::vector<float> plain(depth * kPanelWidth);
-  for (int64_t first = 0; first < columns; first += kPanelWidth) {
-    copy_to_panels(block_at(&weights.values<float>()[first], columns), depth,
-                   std::min(kPanelWidth, columns - first), plain.data(), 0);
-    transform.weights(plain.data(), tap, panels, plane_stride, tap);
-    panels += plane_count(encoding) * plane_stride;
-  }
+// K, of one plane.
+int64_t depth_of(const Tensor& weights, const Tiling& tiling) {
+  const int64_t channels = weights.dims().end()[-2];
+  return tiling.axes.empty() ? weights.size() / weights.dims().back()
+                             : channels * tiling.piece_count();
 }
 
-// K, of one plane.
-int64_t depth_of(const Tensor& weights, Encoding encoding) {
-  return weights.size() / weights.dims().back() / (tile_size(encoding) == 1 ? 1 : 9);
+// Where each tap goes among [taps of a piece, pieces].
+Ints places_of_taps(std::span<const int64_t> kernel, const Tiling& tiling) {
+  Ints places(checked_product(kernel));
+  Odometer tap(0, kernel);
+  for (int64_t& place : places) {
+    int64_t inside = 0;
+    for (int64_t axis = 0; axis < std::ssize(kernel); ++axis) {
+      const int64_t taps = std::ranges::count(tiling.axes, axis) != 0 ? 3 : 1;
+      inside = (inside * taps) + (tap[axis] % taps);
+      place = (place * tiling.pieces[axis]) + (tap[axis] / taps);
+    }
+    place += inside * tiling.piece_count();
+    tap.advance();
+  }
+  return places;
+}
+
+// Each panel gets the planes of its columns, in blocks of `block_depth` that lie `block_stride`
+// apart.
+void write_winograd(const Tensor& weights, const Tiling& tiling, float* panels, int64_t block_depth,
+                    int64_t plane_blocks, int64_t block_stride) {
+  const int64_t columns = weights.dims().back();
+  const int64_t channels = weights.dims().end()[-2];
+  const int64_t depth = depth_of(weights, tiling);
+  const Ints places = places_of_taps(std::span(weights.dims()).first(tiling.pieces.size()), tiling);
+  const WinogradFunctions transform = winograd_functions(tiling);
+  std::vector<float> taps(9 * depth * kPanelWidth);
+  for (int64_t first = 0; first < columns; first += kPanelWidth) {
+    const float* from = &weights.values<float>()[first];
+    for (const int64_t place : places) {
+      copy_to_panels(block_at(std::exchange(from, from + (channels * columns)), columns), channels,
+                     std::min(kPanelWidth, columns - first), &taps[place * channels * kPanelWidth],
+                     0);
+    }
+    for (int64_t k = 0; k < depth; k += block_depth) {
+      transform.weights(&taps[k * kPanelWidth], depth * kPanelWidth,
+                        panels + (k / block_depth * block_stride), plane_blocks * block_stride,
+                        std::min(block_depth, depth - k) * kPanelWidth);
+    }
+    panels += tiling.planes() * plane_blocks * block_stride;
+  }
 }
 
 }  // namespace
 
-Tensor encode_weights(const Tensor& weights, int64_t groups, Encoding encoding) {
+Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tiling) {
   const int64_t columns = weights.dims().back() / groups;
   const int64_t panels = ceil_div(columns, kPanelWidth);
-  const int64_t depth = depth_of(weights, encoding);
-  Tensor encoded(DType::F32, {groups, panels, plane_count(encoding) * depth, kPanelWidth});
+  const int64_t depth = depth_of(weights, tiling);
+  Tensor encoded(DType::F32, {groups, panels, tiling.planes() * depth, kPanelWidth});
   float* to = encoded.mutable_values<float>().data();
-  if (encoding != Encoding::Panels) {
-    write_winograd(weights, encoding, to, depth * kPanelWidth);
+  if (!tiling.axes.empty()) {
+    write_winograd(weights, tiling, to, depth, 1, depth * kPanelWidth);
     return encoded;
   }
   for (int64_t g = 0; g < groups; ++g, to += panels * depth * kPanelWidth) {
@@ -48,11 +79,11 @@ Tensor encode_weights(const Tensor& weights, int64_t groups, Encoding encoding) 
   return encoded;
 }
 
-std::optional<Tensor> encode_scaled(const Tensor& weights, Encoding encoding, Scaling scaling) {
+std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling, Scaling scaling) {
   const int64_t columns = weights.dims().back();
-  const int64_t depth = depth_of(weights, encoding);
-  const bool is_winograd = encoding != Encoding::Panels;
-  const ScaledLayout layout(scaling, depth, columns, plane_count(encoding));
+  const int64_t depth = depth_of(weights, tiling);
+  const bool is_winograd = !tiling.axes.empty();
+  const ScaledLayout layout(scaling, depth, columns, tiling.planes());
   Tensor encoded(DType::F32, {layout.size()});
   float* to = encoded.mutable_values<float>().data();
 
@@ -64,9 +95,11 @@ std::optional<Tensor> encode_scaled(const Tensor& weights, Encoding encoding, Sc
   const int64_t panel_stride = block_size * (has_all_blocks ? layout.blocks : 1);
   Tensor apart(DType::F32, {is_apart ? layout.panels * panel_stride : 0});
   float* floats = is_apart ? apart.mutable_values<float>().data() : to;
-  if (is_winograd) write_winograd(weights, encoding, floats, block_size);
+  if (is_winograd) {
+    write_winograd(weights, tiling, floats, layout.block_depth, layout.plane_blocks, block_size);
+  }
   for (int64_t block = 0; block < layout.blocks; ++block) {
-    const int64_t first = is_winograd ? 0 : block * layout.block_depth;
+    const int64_t first = block % layout.plane_blocks * layout.block_depth;
     const int64_t count = std::clamp<int64_t>(depth - first, 0, layout.block_depth);
     float* top = floats + (has_all_blocks ? block * block_size : 0);
     if (!is_winograd) {

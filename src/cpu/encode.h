@@ -8,8 +8,9 @@
 
 namespace ingot::cpu {
 
-Tensor encode_weights(const Tensor& weights, int64_t groups, Encoding encoding);
+// The tiling is that of the window, or of none for a matrix.
+Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tiling);
 // None if these weights cannot be scaled without a risk to accuracy.
-std::optional<Tensor> encode_scaled(const Tensor& weights, Encoding encoding, Scaling scaling);
+std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling, Scaling scaling);
 
 }  // namespace ingot::cpu

@@ -79,6 +79,11 @@ struct Product {
   Finish finish;
 };
 
+// Where a column starts in panels that lie `stride` apart.
+constexpr int64_t strip_at(int64_t column, int64_t stride) {
+  return (column / kPanelWidth * stride) + (column % kPanelWidth);
+}
+
 // For the present instruction set: ask while lowering. It does no cache blocking of its own.
 using ProductFunction = void (*)(const Product&);
 ProductFunction product_function();

@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 
+#include "core/checked.h"
 #include "cpu/lower.h"
 #include "cpu/split.h"
 
@@ -51,6 +52,17 @@ inline int64_t offset_of(int64_t index, std::span<const int64_t> dims,
 // The same, over the axes of `x` from `first` up to `last`.
 inline int64_t offset_of(int64_t index, const TensorRef& x, int64_t first, int64_t last) {
   return offset_of(index, x.dims.subspan(first, last - first), x.strides.subspan(first));
+}
+
+// The i from 0 to `count` for which start + i * step lies in `bounds`.
+inline Range steps_within(Range bounds, int64_t start, int64_t step, int64_t count) {
+  const auto reaching = [&](int64_t position) {
+    if (position <= start) return int64_t{0};
+    if (step == 1) return std::min(position - start, count);
+    return position - start > (count - 1) * step ? count : ceil_div(position - start, step);
+  };
+  const int64_t begin = reaching(bounds.begin);
+  return {begin, std::max(begin, reaching(bounds.end))};
 }
 
 // The coordinates along a row-major walk, without dividing at each step.

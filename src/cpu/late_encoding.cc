@@ -48,15 +48,15 @@ struct PanelEncoder {
 
 Operand encode_late(const Conv& op, Lowering& l) {
   const Operand w = l.input(1);
-  const int64_t m = tile_size(op.late_encoding);
+  const Tiling tiling(op.window, op.late_encoding);
   const int64_t taps = op.window.taps();
   const PanelEncoder encoder{taps, ceil_div(9 * kPanelWidth, taps),
-                             m == 1 ? nullptr : winograd_functions(m).weights};
+                             tiling.axes.empty() ? nullptr : winograd_functions(tiling).weights};
   Ints order = identity_permutation(op.window.rank());
   order.insert(order.begin(), {w.rank() - 1, w.rank() - 2});
   const Operand filters = l.reshaped(w.transposed(order), {w.dim(-1), w.dim(-2) * taps});
   const Dim panels = ceil_div(w.dim(-1), kPanelWidth);
-  const Dim depth = w.dim(-2) * (m == 1 ? taps : plane_count(op.late_encoding));
+  const Dim depth = w.dim(-2) * tiling.piece_count() * tiling.planes();
   Operand encoded = l.temporary({DType::F32, {1, panels, depth, kPanelWidth}});
   // Naming x makes this wait for the layer before, so that their encoded weights share memory.
   emit_items(l,

@@ -10,17 +10,6 @@
 namespace ingot::cpu {
 namespace {
 
-// The i from 0 to `count` for which start + i * step lies in `bounds`.
-Range steps_within(Range bounds, int64_t start, int64_t step, int64_t count) {
-  const auto reaching = [&](int64_t position) {
-    if (position <= start) return int64_t{0};
-    if (step == 1) return std::min(position - start, count);
-    return position - start > (count - 1) * step ? count : ceil_div(position - start, step);
-  };
-  const int64_t begin = reaching(bounds.begin);
-  return {begin, std::max(begin, reaching(bounds.end))};
-}
-
 struct Axis {
   int64_t kernel = 1;
   int64_t stride = 1;

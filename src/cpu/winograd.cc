@@ -3,162 +3,302 @@
 #include "cpu/simd/winograd.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/checked.h"
 #include "cpu/blocking.h"
+#include "cpu/items.h"
 #include "cpu/products.h"
 
 namespace ingot::cpu {
 namespace {
 
 // Enough tiles that the weights arrive as quickly as they are used.
-constexpr int64_t kBlockTiles = 28;
-constexpr int64_t kColumns = kColumnBlock;
+constexpr int64_t kBlockTiles = 32;
 
-// A tile's planes lie together, so the transforms go through memory in order. One cache line more
-// puts the same plane of neighbouring tiles into different cache sets.
-template <class Size>
-Size tile_stride(const Size& row, int64_t planes) {
-  return (row * planes) + kPanelWidth;
+// A tile's planes lie together, so the transforms go through memory in order. The products of each
+// plane take the place of the inputs before it, which are still in the nearest cache.
+struct Planes {
+  float* first = nullptr;
+  int64_t stride = 0;
+  int64_t tile_stride = 0;
+
+  float* operator[](int64_t plane) const { return first + (plane * stride); }
+};
+
+// Fetches rows of a matrix into the cache, a few at a time.
+struct Lookahead {
+  const float* next = nullptr;
+  int64_t stride = 0;
+  int64_t width = 0;
+  int64_t rows = 0;
+
+  void fetch() {
+    for (int64_t row = 0; row < rows; ++row, next += stride) {
+      for (int64_t i = 0; i < width; i += kPanelWidth) __builtin_prefetch(next + i, 0, 2);
+    }
+  }
+};
+
+// The tiles along a spatial axis. The results of one lie `step` apart, as its taps do, so that many
+// tiles share each stretch of the output.
+struct Axis {
+  int64_t size = 1;  // of a tile
+  int64_t step = 1;
+
+  int64_t first_result(int64_t tile) const {
+    return step == 1 ? tile * size : (tile / step * step * size) + (tile % step);
+  }
+
+  // Calls `body` for the runs of results that these tiles give. Some may be past the end.
+  template <class Body>
+  void for_each_run(Range tiles, const Body& body) const {
+    for (int64_t tile = tiles.begin, count = 0; tile < tiles.end; tile += count) {
+      const int64_t first = first_result(tile);
+      const bool fills = tile % step == 0 && tiles.end - tile >= step;
+      count = fills ? (tiles.end - tile) / step * step
+                    : std::min(tiles.end - tile, step - (tile % step));
+      for (int64_t i = 0; i < (fills ? 1 : size); ++i) {
+        body(Range{first + (i * step), first + (i * step) + (count * (fills ? size : 1))});
+      }
+    }
+  }
+};
+
+std::vector<Axis> axes_of(const Window& window, const Tiling& tiling) {
+  std::vector<Axis> axes(window.rank());
+  for (const int64_t axis : tiling.axes) axes[axis] = {tiling.size, window.dilations[axis]};
+  return axes;
 }
 
-// Inputs: x [batch, height, width, C] and the weights. Values: two pads, two sizes of the output.
+// The floats of a tile's plane, with room for a whole vector of the last piece.
+template <class Size>
+Size plane_pitch(const Size& channels, int64_t pieces, const Size& columns) {
+  using std::max;
+  const Size inputs = (channels * (pieces - 1)) + (ceil_div(channels, kPanelWidth) * kPanelWidth);
+  return ceil_div(max(inputs, columns), kPanelWidth) * kPanelWidth;
+}
+
+// An odd number of cache lines puts the same place in neighbouring rows into different sets.
+int64_t spread_out(int64_t floats) { return round_up(floats, kPanelWidth) | kPanelWidth; }
+
+// Inputs: x [batch, spatial..., C] and the weights. Values, for each spatial axis: the pads
+// before, the results, and the tiles.
 class WinogradKernel {
  public:
   WinogradKernel(const Conv& op, Epilogue epilogue)
-      : m_(tile_size(op.encoding)),
-        planes_(plane_count(op.encoding)),
+      : window_(op.window),
+        tiling_(op.window, op.encoding),
+        planes_(tiling_.planes()),
+        pieces_(tiling_.piece_count()),
+        axes_(axes_of(window_, tiling_)),
         scaling_(op.scaling),
         epilogue_(std::move(epilogue)),
-        transform_(winograd_functions(m_)) {}
+        tiles_(window_.rank() + 1),
+        row_strides_(window_.rank() + 1) {}
 
   int64_t prepare(const Call& call) {
-    down_ = ceil_div(call.values[2], m_);
-    across_ = ceil_div(call.values[3], m_);
-    const auto depth = static_cast<double>(planes_ * (call.in[0].dim(3) + 32));
-    const int64_t tiles = call.in[0].dim(0) * down_ * across_;
-    block_tiles_ = std::min(tiles, kBlockTiles);
-    grid_ = Grid(1, tiles, call.out[0].dim(1), depth, call.threads, kBlockTiles, kColumns);
+    const int64_t rank = window_.rank();
+    tile_count_ = tiles_[0] = call.in[0].dim(0);
+    row_strides_[rank] = 1;
+    for (int64_t axis = rank - 1; axis >= 0; --axis) {
+      tile_count_ *= tiles_[axis + 1] = call.values[(2 * rank) + axis];
+      row_strides_[axis] = row_strides_[axis + 1] * results(call, axis);
+    }
+    block_tiles_ = std::min(tile_count_, kBlockTiles);
+    const auto cost = static_cast<double>(planes_ * ((call.in[0].dim(-1) * pieces_) + 32));
+    grid_ = Grid(1, tile_count_, call.out[0].dim(1), cost, call.threads, kBlockTiles,
+                 call.out[0].dim(1));
     return grid_.tasks();
   }
 
   void run(const Call& call, Task task) const {
-    const TensorRef& w = call.in[1];
-    const int64_t channels = call.in[0].dim(3);
-    const bool is_scaled = scaling_ != Scaling::None;
-    const int64_t row = round_up(channels + (is_scaled ? 2 : 0), kPanelWidth);
-    auto* inputs = epilogue_.own_scratch<float>(task);
-    const int64_t width = std::min(kColumns, round_up(call.out[0].dim(1), kPanelWidth));
-    float* products = inputs + (block_tiles_ * tile_stride(row, planes_));
-    auto* scales =
-        reinterpret_cast<RowScale*>(products + (block_tiles_ * tile_stride(width, planes_)));
     const Grid::Piece piece = grid_[task.index];
-
-    const ScaledLayout layout(scaling_, is_scaled ? channels : 1, call.out[0].dim(1), planes_);
-    const int64_t block_stride = is_scaled ? layout.block_stride() : channels * kPanelWidth;
-    const auto weights_at = [&](int64_t column) {
-      return w.as<float>() + (column / kPanelWidth * planes_ * block_stride);
-    };
-
+    const int64_t pitch = plane_pitch(call.in[0].dim(-1), pieces_, piece.columns.size());
+    const Planes products{epilogue_.own_scratch<float>(task), pitch,
+                          spread_out(pitch * (planes_ + 1))};
+    const Planes inputs{products[1], pitch, products.tile_stride};
     for_each_block(piece.rows, block_tiles_, [&](Range tiles) {
-      transform_inputs(call, tiles, inputs, row);
-      Product p{.rows = tiles.size(),
-                .depth = is_scaled ? layout.block_words : channels,
-                .a_row_stride = tile_stride(row, planes_),
-                .b_panel_stride = planes_ * block_stride,
-                .c_row_stride = tile_stride(width, planes_)};
-      for (int64_t column = piece.columns.begin; column < piece.columns.end; column += p.columns) {
-        p.columns = std::min(kColumns, piece.columns.end - column);
-        const int64_t end = column + p.columns;
-        const float* after = weights_at(end < piece.columns.end ? end : piece.columns.begin);
-        for (int64_t plane = 0; plane < planes_; ++plane) {
-          float* a = inputs + (plane * row);
-          RowScale* plane_scales = is_scaled ? scales + (plane * block_tiles_) : nullptr;
-          if (is_scaled && column == piece.columns.begin) {
-            functions_.rows({a, p.a_row_stride, p.rows, channels, p.depth,
-                             w.as<float>() + layout.factors(plane), a, p.a_row_stride,
-                             plane_scales});
-          }
-          p.a = a;
-          p.scales = plane_scales;
-          p.b = weights_at(column) + (plane * block_stride);
-          p.next_b = plane + 1 < planes_ ? p.b + block_stride : after;
-          p.c = products + (plane * width);
-          functions_.multiply(p);
-        }
-        transform_outputs(call, tiles, {column, end}, products, width, task);
-      }
+      transform_inputs(call, tiles, inputs);
+      multiply(call, tiles.size(), piece.columns, products, next_rows(call, tiles, piece.columns));
+      transform_outputs(call, tiles, piece.columns, products, task);
     });
   }
 
  private:
-  struct Place {
-    int64_t image = 0;
-    int64_t top = 0;
-    int64_t left = 0;
-  };
-
-  Place place_of(int64_t tile) const {
-    const int64_t line = tile / across_;
-    return {line / down_, line % down_ * m_, tile % across_ * m_};
+  int64_t results(const Call& call, int64_t axis) const {
+    return call.values[window_.rank() + axis];
   }
 
-  void transform_inputs(const Call& call, Range tiles, float* planes, int64_t row) const {
+  void transform_inputs(const Call& call, Range tiles, const Planes& planes) const {
     const TensorRef& x = call.in[0];
-    WinogradInput in{.height = x.dim(1),
-                     .width = x.dim(2),
-                     .channels = x.dim(3),
-                     .line_stride = x.stride(1),
-                     .pixel_stride = x.stride(2),
-                     .planes = planes,
-                     .plane_stride = row};
-    for (int64_t tile = tiles.begin; tile < tiles.end;
-         ++tile, in.planes += tile_stride(row, planes_)) {
-      const Place place = place_of(tile);
-      in.image = x.as<float>() + (place.image * x.stride(0));
-      in.top = place.top - call.values[0];
-      in.left = place.left - call.values[1];
-      transform_.input(in);
-    }
-  }
-
-  void transform_outputs(const Call& call, Range tiles, Range columns, const float* planes,
-                         int64_t width, const Task& task) const {
-    const TensorRef& y = call.out[0];
-    const int64_t height = call.values[2];
-    WinogradOutput out{.planes = planes,
-                       .plane_stride = width,
-                       .channels = columns.size(),
-                       .y = y.as<float>() + columns.begin,
-                       .y_stride = y.stride(0),
-                       .width = call.values[3],
-                       .finish = epilogue_.finish(call).from(0, columns.begin)};
-    int64_t waiting = 0;  // pixels of this line of tiles that lack the rest of their epilogue
-    for (int64_t tile = tiles.begin; tile < tiles.end;
-         ++tile, out.planes += tile_stride(width, planes_)) {
-      const Place place = place_of(tile);
-      out.lines = std::min(m_, height - place.top);
-      out.pixels = std::min(m_, out.width - place.left);
-      out.row = (((place.image * height) + place.top) * out.width) + place.left;
-      transform_.output(out);
-      waiting += out.pixels;
-      if (place.left + m_ < out.width && tile + 1 < tiles.end) continue;
-      for (int64_t line = 0; line < out.lines; ++line) {
-        const int64_t end = out.row + (line * out.width) + out.pixels;
-        epilogue_.complete(call, {end - waiting, end}, columns, task);
+    const int64_t down = tiling_.axes.front();
+    const int64_t across = tiling_.axes.back();
+    WinogradInput in{.channels = x.dim(-1),
+                     .line_stride = x.strides[down + 1] * axes_[down].step,
+                     .pixel_stride = x.strides[across + 1] * axes_[across].step,
+                     .plane_stride = planes.stride};
+    Odometer tile(tiles.begin, tiles_);
+    Odometer piece(0, tiling_.pieces);
+    for (int64_t index = 0; index < tiles.size(); ++index, tile.advance()) {
+      in.planes = planes.first + (index * planes.tile_stride);
+      for (int64_t left = pieces_; left != 0; --left, piece.advance(), in.planes += in.channels) {
+        int64_t offset = tile[0] * x.strides[0];
+        bool is_inside = true;
+        in.lines = {0, 1};
+        for (int64_t a = 0; a < window_.rank(); ++a) {
+          const Axis& axis = axes_[a];
+          const int64_t start = (axis.first_result(tile[a + 1]) * window_.strides[a]) -
+                                call.values[a] +
+                                (piece[a] * (axis.size == 1 ? 1 : 3) * window_.dilations[a]);
+          offset +=
+              std::clamp(start, -(axis.size + 2) * axis.step, x.dims[a + 1]) * x.strides[a + 1];
+          if (axis.size == 1) {
+            is_inside = is_inside && start >= 0 && start < x.dims[a + 1];
+          } else {
+            (a == across ? in.pixels : in.lines) =
+                steps_within({0, x.dims[a + 1]}, start, axis.step, axis.size + 2);
+          }
+        }
+        if (!is_inside) in.lines = {};
+        in.corner = x.as<float>() + offset;
+        transform_.input(in);
       }
-      waiting = 0;
     }
   }
 
-  int64_t m_;
+  // The transforms do too little to hide the wait for a large tensor, so the products fetch about
+  // what they will touch next: of the input, the output and its addend.
+  std::array<Lookahead, 3> next_rows(const Call& call, Range tiles, Range columns) const {
+    constexpr int64_t kCachedElements = 256 << 10;
+    const TensorRef& x = call.in[0];
+    const TensorRef& y = call.out[0];
+    const int64_t lead = tiling_.axes.size() == 2 ? tiles_.back() : 0;
+    const auto rows_of = [&](const float* data, int64_t rows, int64_t stride, int64_t width,
+                             int64_t tile) {
+      if (data == nullptr || rows * width <= kCachedElements || tile >= tile_count_)
+        return Lookahead();
+      const double share = static_cast<double>(rows) / tile_count_;
+      return Lookahead{data + (static_cast<int64_t>(tile * share) * stride), stride, width,
+                       static_cast<int64_t>(tiles.size() * share / planes_) + 1};
+    };
+    const Finish finish = epilogue_.finish(call).from(0, columns.begin);
+    return {
+        rows_of(x.as<float>(), x.size(0, x.rank() - 1), x.stride(-2), x.dim(-1),
+                tiles.end + (lead * 3 / 2)),
+        rows_of(y.as<float>() + columns.begin, y.dim(0), y.stride(0), columns.size(),
+                tiles.begin + lead),
+        rows_of(finish.addend, y.dim(0), finish.addend_stride, columns.size(), tiles.begin + lead)};
+  }
+
+  // The inputs are one plane further on. Scaled rows lie after all the tiles.
+  void multiply(const Call& call, int64_t tiles, Range columns, const Planes& planes,
+                std::array<Lookahead, 3> ahead) const {
+    const bool is_scaled = scaling_ != Scaling::None;
+    const int64_t depth = call.in[0].dim(-1) * pieces_;
+    const ScaledLayout layout(scaling_, is_scaled ? depth : 1, call.out[0].dim(1), planes_);
+    const int64_t block_stride = is_scaled ? layout.block_stride() : depth * kPanelWidth;
+    float* scaled = planes.first + (block_tiles_ * planes.tile_stride);
+    Product p{.rows = tiles,
+              .columns = columns.size(),
+              .depth = is_scaled ? layout.block_words : depth,
+              .a_row_stride = is_scaled ? spread_out(layout.block_words) : planes.tile_stride,
+              .b_panel_stride = layout.blocks * block_stride,
+              .c_row_stride = planes.tile_stride};
+    auto* scales = reinterpret_cast<RowScale*>(scaled + (tiles * p.a_row_stride));
+    const float* weights = call.in[1].as<float>() + strip_at(columns.begin, p.b_panel_stride);
+    const float* factors = call.in[1].as<float>() + (is_scaled ? layout.factors(0) : 0);
+    const int64_t factor_stride = layout.factors(1) - layout.factors(0);
+    p.next_b = weights;
+    for (int64_t plane = 0; plane < planes_; ++plane) {
+      p.c = planes[plane];
+      for (Lookahead& rows : ahead) rows.fetch();
+      for (int64_t block = 0; block < layout.plane_blocks; ++block) {
+        p.a = planes[plane + 1];
+        if (is_scaled) {
+          const int64_t first = block * layout.block_depth;
+          functions_.rows({p.a + first, planes.tile_stride, tiles,
+                           std::clamp<int64_t>(depth - first, 0, layout.block_depth), p.depth,
+                           factors, scaled, p.a_row_stride, scales});
+          factors += factor_stride;
+          for (int64_t k = 0; k < factor_stride; k += kPanelWidth) __builtin_prefetch(factors + k);
+          p.a = scaled;
+          p.scales = scales;
+        }
+        const bool is_last = plane + 1 == planes_ && block + 1 == layout.plane_blocks;
+        p.b = p.next_b;
+        p.next_b = is_last ? weights : p.b + block_stride;
+        p.accumulates = block != 0;
+        functions_.multiply(p);
+      }
+    }
+  }
+
+  void transform_outputs(const Call& call, Range tiles, Range columns, const Planes& planes,
+                         const Task& task) const {
+    const TensorRef& y = call.out[0];
+    const int64_t last = window_.rank() - 1;
+    const int64_t down = tiling_.axes.front();
+    const int64_t across = tiling_.axes.back();
+    const auto rows_between = [&](int64_t axis) {
+      return row_strides_[axis + 1] * axes_[axis].step;
+    };
+    const Finish finish = epilogue_.finish(call);
+    WinogradOutput out{.planes = planes.first,
+                       .plane_stride = planes.stride,
+                       .channels = columns.size(),
+                       .lines = 1,
+                       .line_stride = rows_between(down) * y.stride(0),
+                       .pixel_stride = rows_between(across) * y.stride(0),
+                       .addend_line_stride = rows_between(down) * finish.addend_stride};
+    Odometer tile(tiles.begin, tiles_);
+    // A line of tiles differ only along the last axis.
+    for_each_row(tiles, tiles_.back(), [&](int64_t /*index*/, Range line) {
+      int64_t top = 0;
+      for (int64_t left = line.size(); left != 0;
+           --left, tile.advance(), out.planes += planes.tile_stride) {
+        int64_t row = tile[0] * row_strides_[0];
+        for (int64_t a = 0; a <= last; ++a) {
+          const Axis& axis = axes_[a];
+          const int64_t first = axis.first_result(tile[a + 1]);
+          top = row;
+          row += first * row_strides_[a + 1];
+          if (axis.size == 1) continue;
+          (a == across ? out.pixels : out.lines) =
+              steps_within({0, results(call, a)}, first, axis.step, axis.size).end;
+        }
+        out.corner = y.as<float>() + (row * y.stride(0)) + columns.begin;
+        out.finish = finish.from(row, columns.begin);
+        out.finish.addend_stride *= rows_between(across);
+        transform_.output(out);
+      }
+      for (int64_t i = 0; epilogue_.has_rest() && i < out.lines; ++i) {
+        for (int64_t j = 0; j < (across == last ? 1 : out.pixels); ++j) {
+          const int64_t start = top + (i * rows_between(down)) + (j * rows_between(across));
+          axes_[last].for_each_run(line, [&](Range run) {
+            run.end = std::min(run.end, results(call, last));
+            if (run.size() > 0)
+              epilogue_.complete(call, {start + run.begin, start + run.end}, columns, task);
+          });
+        }
+      }
+    });
+  }
+
+  Window window_;
+  Tiling tiling_;
   int64_t planes_;
+  int64_t pieces_;
+  std::vector<Axis> axes_;
   Scaling scaling_;
   Epilogue epilogue_;
-  WinogradFunctions transform_;
+  WinogradFunctions transform_ = winograd_functions(tiling_);
   ScalingFunctions functions_ = scaling_functions(scaling_);
-  int64_t down_ = 0;  // tiles
-  int64_t across_ = 0;
+
+  // For the batch, and then each spatial axis.
+  Ints tiles_;
+  Ints row_strides_;
+  int64_t tile_count_ = 0;
   int64_t block_tiles_ = 0;
   Grid grid_;
 };
@@ -166,21 +306,25 @@ class WinogradKernel {
 }  // namespace
 
 void lower_winograd(const Conv& op, const Operand& weights, Lowering& l) {
-  const Window& window = op.window;
+  const Tiling tiling(op.window, op.encoding);
   const Operand x = l.dense_rows(l.input(0));
-  const int64_t m = tile_size(op.encoding);
-  const Dim tiles = x.dim(0) * ceil_div(window.output[0], m) * ceil_div(window.output[1], m);
-  const Dim row = ceil_div(x.dim(3) + 2, kPanelWidth) * kPanelWidth;
-  const int64_t planes = plane_count(op.encoding);
-  Launch launch{
-      .name = fmt::format("Conv Winograd{}", m),
-      .in = {x, weights},
-      .values = {window.pads_before[0], window.pads_before[1], window.output[0], window.output[1]},
-      .scratch = (tile_stride(row, planes) +
-                  tile_stride(std::min(kColumns, round_up(op.columns, kPanelWidth)), planes) +
-                  (2 * planes)) *
-                 min(tiles, kBlockTiles) * sizeof(float),
-      .flops = 2 * tiles * planes * x.dim(3) * op.columns};
+  const Dim tiles = x.dim(0) * element_count(tiling.tiles);
+  const Dim depth = x.dim(-1) * tiling.piece_count();
+  Dim floats =
+      (plane_pitch<Dim>(x.dim(-1), tiling.piece_count(), op.columns) * (tiling.planes() + 1)) +
+      kPanelWidth;
+  if (op.scaling != Scaling::None) {
+    floats = floats + spread_out(ScaledLayout(op.scaling, depth.value(), 1).block_words) +
+             (sizeof(RowScale) / sizeof(float));
+  }
+  Launch launch{.name = fmt::format("Conv Winograd{}", tiling.size),
+                .in = {x, weights},
+                .values = op.window.pads_before,
+                .scratch = floats * min(tiles, kBlockTiles) * sizeof(float),
+                .flops = 2 * tiles * tiling.planes() * depth * op.columns};
+  for (const Shape* more : {&op.window.output, &tiling.tiles}) {
+    launch.values.insert(launch.values.end(), more->begin(), more->end());
+  }
   describe_product(launch, storage_of(op));
   const Epilogue epilogue(op.epilogue, 2, l, launch);
   epilogue.emit(WinogradKernel(op, epilogue), std::move(launch), l);

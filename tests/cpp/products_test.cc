@@ -44,9 +44,11 @@ void expect_product(Generator& g, Product op, const Array& x, const Array& w, co
   Tensor stored = w.tensor();
   if (op.encoding != Encoding::Plain) {
     op.columns = w.dims.back();
-    stored = op.scaling == Scaling::None
-                 ? cpu::encode_weights(stored, 1, op.encoding)
-                 : cpu::encode_scaled(stored, op.encoding, op.scaling).value();
+    Window window;
+    if constexpr (std::is_same_v<Product, Conv>) window = op.window;
+    const Tiling tiling(window, op.encoding);
+    stored = op.scaling == Scaling::None ? cpu::encode_weights(stored, 1, tiling)
+                                         : cpu::encode_scaled(stored, tiling, op.scaling).value();
   }
   // The error of rounding to integers, which Winograd's transforms magnify.
   if (op.scaling == Scaling::Int16) tolerance = op.encoding == Encoding::Winograd4 ? 3e-3 : 6e-4;
@@ -164,7 +166,8 @@ void expect_convolution(Generator& g, const Sliding& s, int64_t groups, int64_t 
     });
   });
   const Conv op{.window = s.window, .groups = groups, .encoding = encoding, .scaling = scaling};
-  expect_product(g, op, x, w, y, op.suits_winograd() ? 5e-5 : 1e-5);
+  expect_product(g, op, x, w, y,
+                 Tiling(op.window, Encoding::Winograd4).axes.size() == 2 ? 5e-5 : 1e-5);
 }
 
 TEST(Conv, AnyWindow) {
@@ -219,6 +222,37 @@ TEST(Conv, EveryEncodingOfThreeByThree) {
       });
     }
   }
+}
+
+TEST(Conv, WinogradOfAnyWindow) {
+  for_each_seed(90, [](Generator& g) {
+    const int64_t rank = g.pick({1, 1, 2, 2, 3});
+    Sliding s = Sliding::any(g, rank);
+    while (!Conv{s.window}.suits_winograd()) s = Sliding::any(g, rank);
+    const int64_t channels = 15 + g.size(rank == 1 && g.coin() ? 800 : 30);
+    expect_convolution(g, s, 1, channels, 15 + g.size(30),
+                       g.pick({Encoding::Winograd2, Encoding::Winograd4}),
+                       g.pick({Scaling::None, Scaling::Balanced, Scaling::Int16}));
+  });
+}
+
+TEST(Conv, WinogradAlongLongDilatedLines) {
+  for_each_seed(20, [](Generator& g) {
+    const int64_t length = 40 + g.size(400);
+    const int64_t kernel = g.integer(2, 11);
+    const int64_t dilation = g.pick({1, 3, 5, 64});
+    Sliding s;
+    s.add_axis(length, kernel, 1, dilation, (kernel - 1) * dilation, 0);
+    expect_convolution(g, s, 1, 16, 20, Encoding::Winograd4);
+  });
+}
+
+TEST(Conv, ChannelMultiplier) {
+  for_each_seed(12, [](Generator& g) {
+    const Sliding s = Sliding::any(g, g.integer(1, 2));
+    const int64_t size = g.pick({1, 1, 2});
+    expect_convolution(g, s, 1 + g.size(30), size, size * g.integer(2, 4));
+  });
 }
 
 TEST(Conv, ScaledWeightsOfAnyWindow) {

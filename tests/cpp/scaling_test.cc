@@ -127,7 +127,7 @@ void expect_accurate_where(const std::function<bool()>& applies, Precision preci
 }
 
 TEST(Scaling, BalancedIsAsAccurateAsAnOrdinaryProduct) {
-  expect_accurate_where([] { return cpu::pairing() != cpu::Pairing::None; }, Precision::F32);
+  expect_accurate_where(cpu::multiplies_in_pairs, Precision::F32);
 }
 
 TEST(Scaling, Int16IsAsAccurateAsFloat16) {

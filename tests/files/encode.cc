@@ -11,27 +11,34 @@
 namespace ingot {
 namespace {
 
-// A matrix product, or a channels-last convolution that is padded by one.
-Op product(const Tensor& x, const Tensor& w, Encoding encoding, Scaling scaling) {
-  const int64_t columns = w.dims().back();
-  if (w.dims().size() == 2) {
+// None for a matrix. That of a channels-last convolution is padded by one.
+Window window_of(const Tensor& x, const Tensor& w) {
+  const size_t rank = w.dims().size() - 2;
+  Window window{
+      {w.dims().begin(), w.dims().end() - 2}, Ints(rank, 1), Ints(rank, 1), Shape(rank, 1)};
+  for (size_t i = 0; i < rank; ++i) window.output.emplace_back(x.dims()[i + 1] + 3 - w.dims()[i]);
+  return window;
+}
+
+Op product(const Window& window, int64_t columns, Encoding encoding, Scaling scaling) {
+  if (window.rank() == 0)
     return MatMul{.encoding = encoding, .columns = columns, .scaling = scaling};
-  }
-  const Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {x.dims()[1], x.dims()[2]}};
   return Conv{.window = window, .encoding = encoding, .columns = columns, .scaling = scaling};
 }
 
-Tensor encoded(const Tensor& w, Encoding encoding, Scaling scaling) {
-  if (scaling != Scaling::None) return cpu::encode_scaled(w, encoding, scaling).value();
-  return encoding == Encoding::Plain ? w : cpu::encode_weights(w, 1, encoding);
+Tensor encoded(const Tensor& w, const Window& window, Encoding encoding, Scaling scaling) {
+  const Tiling tiling(window, encoding);
+  if (scaling != Scaling::None) return cpu::encode_scaled(w, tiling, scaling).value();
+  return encoding == Encoding::Plain ? w : cpu::encode_weights(w, 1, tiling);
 }
 
 void save(const Tensor& x, const Tensor& w, Encoding encoding, Scaling scaling,
           const std::string& path) {
   Module module{.inputs = {{.name = "x"}}, .outputs = {{.name = "y"}}};
   Builder b(module.graph);
-  b.output(b.add(product(x, w, encoding, scaling),
-                 {b.input(x.type()), b.constant(encoded(w, encoding, scaling))}));
+  const Window window = window_of(x, w);
+  b.output(b.add(product(window, w.dims().back(), encoding, scaling),
+                 {b.input(x.type()), b.constant(encoded(w, window, encoding, scaling))}));
   save_module(module, path, {.durable = false});
 }
 

@@ -228,14 +228,16 @@ def blocks():
 
 def encodings(encoder):
     def convolved(x, w):
-        padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
-        return np.einsum("byxcij,ijcn->byxn", windows, w)
+        axes = tuple(range(1, x.ndim - 1))
+        padded = np.pad(x, [(0, 0), *[(1, 1)] * len(axes), (0, 0)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[:-2], axes)
+        return np.tensordot(windows, np.moveaxis(w, -2, 0), len(axes) + 1)
 
     # No transformed weight may be near zero, or its column is too sparse to be balanced.
     filters = normal(3, 3, 1, 1) * (normal(5, 10) + np.sign(normal(5, 10)))
     for stem, x, w, multiply in [
         ("conv", normal(1, 5, 3, 5), filters, convolved),
+        ("line", normal(1, 9, 5), normal(5, 1, 1) * filters[0, 0], convolved),  # in two pieces
         ("matmul", normal(9, 10), normal(10, 17), np.matmul),
         ("deep", normal(1, 769), normal(769, 10), np.matmul),  # scaled in several blocks
     ]:

@@ -94,6 +94,17 @@ def test_growing_lists_of_features_are_nested():
     assert [line.count("%") for line in lines if "= Concat" in line] == [3, 3, 3]
 
 
+@pytest.mark.parametrize(
+    ("parts", "joins"),
+    [("a, b, z", True), ("z, a, b", True), ("b, a, z", False), ("a, z, b", False)],
+)
+def test_a_split_that_is_joined_again_is_not_copied(parts, joins):
+    text = f"""g (float[n, 6] x) => (y) {{
+        e = Exp(x)  a, b = Split<axis = 1>(e, sizes)  z = Neg(b)  y = Concat<axis = 1>({parts}) }}"""
+    graph = graph_of(text, {"x": normal(3, 6)}, sizes=ints(2, 4))
+    assert graph.count("Slice(") == (1 if joins else 2)
+
+
 def test_keys_that_are_shared_by_a_batch_but_not_by_heads():
     graph = graph_of(
         """g (float[3, 2, 4, 8] q, float[1, 2, 1, 4, 8] k, float[1, 2, 1, 4, 8] v) => (float[] y) {

@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "cpu/simd/finish-inl.h"
 #include "cpu/simd/scaling-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,72 +20,68 @@ namespace {
 HWY_INLINE float two_to(int power) { return std::bit_cast<float>((power + 127) << 23); }
 HWY_INLINE int exponent_of(float positive) { return (std::bit_cast<int>(positive) >> 23) - 127; }
 
-void balance_rows(const RowsToScale& given) {
-  static constexpr float kSeconds[] = {0, 1, 0, 0, 1, 0, 0, 1, 0, 0, 1, 0, 0, 1, 0, 0, 1, 0};
-  const RowsToScale p = given;
+constexpr int kRows = kLanes / 2;  // at a time, whose RowScales fill a vector
+
+// Rows past the last repeat it.
+HWY_INLINE void balance_group(const RowsToScale& p, int64_t first, int64_t rows) {
   const Floats d;
-  const hn::RebindToSigned<Floats> di;
-  const auto one_back = hn::IndicesFromVec(d, hn::Iota(di, kLanes - 1));
-  const float most_pair_sum = 16 + (static_cast<float>(p.words) / 6);
-  const float share = 2.F / static_cast<float>(p.words);
-  for (int64_t first = 0; first < p.rows; first += kLanes) {
-    const int64_t last = std::min(first + kLanes, p.rows);
-    Vector row_squares[kLanes];
-    Vector row_pairs[kLanes];
-    for (int64_t r = last - first; r < kLanes; ++r) row_squares[r] = row_pairs[r] = hn::Zero(d);
-    for (int64_t r = first; r < last; ++r) {
-      const float* from = p.from + (r * p.from_stride);
-      float* to = p.to + (r * p.to_stride);
-      Vector squares = hn::Zero(d);
-      Vector pairs[3] = {squares, squares, squares};  // for each place in the pattern of three
-      Vector before = squares;
-      const auto add = [&](int64_t k, int64_t count, Vector& sum) HWY_ATTR {
-        const Vector v = load(from + k, count) * load(p.factors + k);
-        store(v, to + k);
-        squares = hn::MulAdd(v, v, squares);
-        sum = hn::MulAdd(v, hn::TwoTablesLookupLanes(d, before, v, one_back), sum);
-        before = v;
-      };
-      int64_t k = 0;
-      for (; k + (3 * kLanes) <= p.count; k += 3 * kLanes) {
-#pragma unroll
-        for (int i = 0; i < 3; ++i) [[clang::always_inline]]
-          add(k + (i * kLanes), kLanes, pairs[i]);
-      }
-#pragma unroll
-      for (int i = 0; i < 3; ++i, k += kLanes) {
-        if (k < p.words) [[clang::always_inline]]
-          add(k, std::max<int64_t>(p.count - k, 0), pairs[i]);
-      }
-      for (; k < p.words; k += kLanes) store(hn::Zero(d), to + k);
-      Vector pair_sum = pairs[0] * load(kSeconds);
-      for (int i = 1; i < 3; ++i) {
-        pair_sum = hn::MulAdd(pairs[i], load(kSeconds + (i * kLanes % 3)), pair_sum);
-      }
-      row_squares[r - first] = squares;
-      row_pairs[r - first] = pair_sum;
-    }
-    float mean_squares[kLanes];
-    float pair_sums[kLanes];
-    store(sums_of_lanes(row_squares) * splat(share), mean_squares);
-    store(sums_of_lanes(row_pairs), pair_sums);
-    for (int64_t r = first; r < last; ++r) {
-      const float twice_mean_square = mean_squares[r - first];
-      if (!(twice_mean_square > 0x1p-80F && twice_mean_square < 0x1p80F)) {
-        p.scales[r] = {1, NAN};
-        continue;
-      }
-      const int power = exponent_of(twice_mean_square) >> 1;
-      // Two outliers side by side make a sum so large that it would round the other terms away.
-      const float pair_sum = -pair_sums[r - first] * two_to(-2 * power);
-      p.scales[r] = {two_to(power), std::abs(pair_sum) < most_pair_sum ? pair_sum : NAN};
-      float* to = p.to + (r * p.to_stride);
-      const Vector scale = splat(two_to(-power));
-      for (int64_t k = 0; power != 0 && k < p.words; k += kLanes) {
-        store(load(to + k) * scale, to + k);
-      }
-    }
+  const auto read = [&](int r, int64_t k, int64_t lanes) HWY_ATTR {
+    return load(p.from + ((first + HWY_MIN(r, rows - 1)) * p.from_stride) + k, lanes);
+  };
+  Vector squares[kRows] = {};
+  for_each_vector(p.count, [&](int64_t k, int64_t lanes) HWY_ATTR {
+    const Vector factor = load(p.factors + k);
+    unrolled<kRows>([&](int r) HWY_ATTR {
+      const Vector v = read(r, k, lanes) * factor;
+      squares[r] = hn::MulAdd(v, v, squares[r]);
+    });
+  });
+
+  // Powers of two are multiplied by adding their bits.
+  const WordVector one = as_words(splat(1));
+  const Vector size = sums_of_lanes(squares) * splat(2.F / static_cast<float>(p.words));
+  const auto is_in_range = hn::And(hn::Gt(size, splat(0x1p-80F)), hn::Lt(size, splat(0x1p80F)));
+  const WordVector root =
+      hn::IfThenElseZero(hn::RebindMask(Words(), is_in_range),
+                         hn::ShiftLeft<23>(hn::ShiftRight<24>(as_words(size) - one)));
+  HWY_ALIGN int32_t shifts[kLanes];
+  hn::Store(hn::Neg(root), Words(), shifts);
+
+  Vector pairs[kRows] = {};
+  Vector before[kRows] = {};
+  PairSeconds seconds;
+  const auto write = [&](int64_t k, int64_t lanes) HWY_ATTR {
+    const WordVector factor = as_words(load(p.factors + k));
+    const auto is_second = hn::RebindMask(d, seconds.next());
+    unrolled<kRows>([&](int r) HWY_ATTR {
+      if (r >= rows) return;
+      const Vector v =
+          hn::IfThenElseZero(hn::FirstN(d, lanes),
+                             read(r, k, lanes) * as_floats(factor + hn::Set(Words(), shifts[r])));
+      store(v, p.to + ((first + r) * p.to_stride) + k);
+      pairs[r] =
+          hn::IfThenElse(is_second, hn::NegMulAdd(v, one_back(before[r], v), pairs[r]), pairs[r]);
+      before[r] = v;
+    });
+  };
+  for_each_vector(p.count, write);
+  for (int64_t k = round_up(p.count, kLanes); k < p.words; k += kLanes) {
+    for (int64_t r = 0; r < rows; ++r) store(hn::Zero(d), p.to + ((first + r) * p.to_stride) + k);
   }
+
+  // Two outliers side by side make a sum so large that it would round the other terms away.
+  const Vector pair_sum = sums_of_lanes(pairs);
+  const auto is_small = hn::Lt(hn::Abs(pair_sum), splat(16 + (static_cast<float>(p.words) / 6)));
+  const Vector checked = hn::IfThenElse(hn::And(is_in_range, is_small), pair_sum, splat(NAN));
+  store(hn::InterleaveWholeLower(d, as_floats(one + root), checked), &p.scales[first].inverse,
+        2 * rows);
+}
+
+void balance_rows(const RowsToScale& given) {
+  const RowsToScale p = given;
+  int64_t row = 0;
+  for (; row + kRows <= p.rows; row += kRows) balance_group(p, row, kRows);
+  if (row != p.rows) balance_group(p, row, p.rows - row);
 }
 
 void gather_rows(const float* const* from, int64_t skip, int64_t rows, int64_t count, float* to,
@@ -123,7 +120,7 @@ bool balance_weights(const float* from, int64_t from_stride, int64_t count, floa
     const Vector size = column_sums(strip, depth, [&](Vector w, int64_t k) HWY_ATTR {
       return hn::Abs(w * splat(inverses[k]));
     });
-    const Vector aim = hn::Max(size * splat(1.75F / live_rows), splat(kDeadColumn));
+    const Vector aim = hn::Max(size * splat(1.75F / std::max(live_rows, 1.F)), splat(kDeadColumn));
     const Vector undo = hn::And(aim, splat(INFINITY));  // keeps the exponent
     const Vector scale = splat(1) / undo;
     const Vector present = column_sums(strip, depth, [&](Vector w, int64_t k) HWY_ATTR {

@@ -53,7 +53,7 @@ HWY_INLINE void convolve_tile(const DepthwiseLine& p, int64_t pixel, int64_t cou
   Sums sums;
   unrolled<kPixels>([&](int o) HWY_ATTR { sums[o][0] = hn::Zero(Floats()); });
   const float* x = p.x + ((p.left + (pixel * p.stride)) * p.pixel_stride) + channel;
-  const float* w = p.weights + (channel / kPanelWidth * p.panel_stride) + (channel % kPanelWidth);
+  const float* w = p.weights + strip_at(channel, p.panel_stride);
   const int64_t member_stride = p.tap_stride >> std::countr_zero<uint64_t>(p.group_size);
 #pragma clang loop unroll(disable)
   for (int64_t line = 0; line < p.lines; ++line) {

@@ -19,6 +19,9 @@ using WordVector = hn::Vec<Words>;
 
 inline constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3;
 
+HWY_INLINE WordVector as_words(Vector v) { return hn::BitCast(Words(), v); }
+HWY_INLINE Vector as_floats(WordVector v) { return hn::BitCast(Floats(), v); }
+
 template <class T>
 HWY_INLINE auto as_lanes(WordVector words) {
   return hn::BitCast(hn::Repartition<T, Words>(), words);

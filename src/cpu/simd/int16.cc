@@ -69,24 +69,20 @@ HWY_INLINE void for_each_pair(const RowsToScale& p, int64_t row, const Body& bod
 // Writes `convert` of each element. Returns lanes that add up to the row's pair sum.
 template <class Convert>
 HWY_INLINE WordVector round_row(const RowsToScale& p, int64_t row, const Convert& convert) {
-  static constexpr int32_t kSeconds[] = {0, -1, 0, 0, -1, 0, 0, -1, 0,
-                                         0, -1, 0, 0, -1, 0, 0, -1, 0};
   const Words d;
-  const auto one_back = hn::IndicesFromVec(d, hn::Iota(d, kLanes - 1));
   float* to = p.to + (row * p.to_stride);
   WordVector pairs = hn::Zero(d);
   WordVector before = pairs;
-  int64_t phase = 0;
+  PairSeconds seconds;
   const auto whole = [&](Vector v) HWY_ATTR { return as_lanes<uint32_t>(convert(v)); };
   for_each_pair(p, row, [&](int64_t word, Vector low, Vector high) HWY_ATTR {
     const WordVector words = hn::BitCast(
         d, hn::OrderedTruncate2To(hn::Repartition<uint16_t, Words>(), whole(low), whole(high)));
     store(hn::BitCast(Floats(), words), to + word);
     if constexpr (kMayHaveVnni) {  // no other target multiplies in pairs
-      pairs = add_short_products<false>(pairs, hn::And(words, hn::LoadU(d, kSeconds + phase)),
-                                        hn::TwoTablesLookupLanes(d, before, words, one_back));
+      pairs = add_short_products<false>(pairs, hn::IfThenElseZero(seconds.next(), words),
+                                        one_back(before, words));
       before = words;
-      phase = phase == 2 ? 0 : phase + 1;
     }
   });
   for (int64_t word = ceil_div(p.count, 2 * kLanes) * kLanes; word < p.words; word += kLanes) {

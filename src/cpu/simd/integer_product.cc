@@ -25,8 +25,7 @@ void add_infinities(const Product& p) {
     for (int64_t k = 0; k < 2 * p.depth; ++k) {
       const int sign = std::bit_cast<Shorts>(p.a[(row * p.a_row_stride) + (k / 2)])[k % 2];
       for (int64_t n = 0; sign != 0 && n < p.columns; ++n) {
-        const float word =
-            p.b[(n / kPanelWidth * p.b_panel_stride) + (k / 2 * kPanelWidth) + (n % kPanelWidth)];
+        const float word = p.b[strip_at(n, p.b_panel_stride) + (k / 2 * kPanelWidth)];
         c[n] += INFINITY * static_cast<float>(sign * std::bit_cast<Shorts>(word)[k % 2]);
       }
     }
@@ -48,13 +47,11 @@ void multiply_shorts(const Product& whole) {
 
 template <bool kVnni>
 ProductFunction pick_way(Word word) {
-  if (word == Word::Bytes) return multiply_strips<Way{Word::Bytes, Pairing::None, kVnni}>;
+  if (word == Word::Bytes) return multiply_strips<Way{Word::Bytes, false, kVnni}>;
   if constexpr (kVnni) {
-    if (pairing() != Pairing::None) {
-      return multiply_shorts<Way{Word::Shorts, Pairing::FromRegisters, kVnni}>;
-    }
+    if (multiplies_in_pairs()) return multiply_shorts<Way{Word::Shorts, true, kVnni}>;
   }
-  return multiply_shorts<Way{Word::Shorts, Pairing::None, kVnni}>;
+  return multiply_shorts<Way{Word::Shorts, false, kVnni}>;
 }
 
 ProductFunction pick_integer_product(Word word) {

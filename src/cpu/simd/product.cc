@@ -17,20 +17,19 @@ namespace {
 constexpr Way kOrdinary;
 
 // Rows that could not be balanced are multiplied the ordinary way.
-template <Pairing kPairing>
+template <Way kPaired>
 void multiply(const Product& whole) {
   if (whole.scales == nullptr) return multiply_strips<kOrdinary>(whole);
   for_each_run(
       whole, [](const RowScale& scale) { return std::isnan(scale.pair_sum); },
       [](const Product& p, bool is_plain) {
-        is_plain ? multiply_strips<kOrdinary>(p) : multiply_strips<Way{Word::Float, kPairing}>(p);
+        is_plain ? multiply_strips<kOrdinary>(p) : multiply_strips<kPaired>(p);
       });
 }
 
-ProductFunction pick_product([[maybe_unused]] Pairing pairing) {
+ProductFunction pick_product() {
 #if HWY_TARGET <= HWY_AVX3
-  if (pairing == Pairing::FromMemory) return multiply<Pairing::FromMemory>;
-  if (pairing == Pairing::FromRegisters) return multiply<Pairing::FromRegisters>;
+  if (multiplies_in_pairs()) return multiply<Way{.pairs = true}>;
 #endif
   return multiply_strips<kOrdinary>;
 }
@@ -59,7 +58,7 @@ namespace ingot::cpu {
 HWY_EXPORT(pick_product);
 HWY_EXPORT(spin_arithmetic);
 
-ProductFunction product_function() { return HWY_DYNAMIC_DISPATCH(pick_product)(pairing()); }
+ProductFunction product_function() { return HWY_DYNAMIC_DISPATCH(pick_product)(); }
 int64_t multiply_in_registers() { return HWY_DYNAMIC_DISPATCH(spin_arithmetic)(); }
 
 }  // namespace ingot::cpu

@@ -22,16 +22,15 @@ namespace ingot::cpu::HWY_NAMESPACE {
 // How a tile multiplies.
 struct Way {
   Word word = Word::Float;
-  Pairing pairing = Pairing::None;
+  bool pairs = false;
   bool has_vnni = false;
 
-  constexpr bool pairs() const { return pairing != Pairing::None; }
-  constexpr int steps_at_once() const { return pairs() ? 3 : 1; }
+  constexpr int steps_at_once() const { return pairs ? 3 : 1; }
   // A tile takes three quarters of the registers, or fewer if it needs room for sums of pairs or
   // for products that are not fused.
   constexpr int most_vectors() const {
-    if (HWY_REGISTERS < 32 || pairing == Pairing::FromMemory || !is_fused()) return 2;
-    return pairs() ? 3 : 4;
+    if (HWY_REGISTERS < 32 || !is_fused()) return 2;
+    return pairs ? 3 : 4;
   }
   // One row is bound by memory, which is quickest with several panels on their way.
   constexpr int lone_row_vectors() const { return HWY_REGISTERS >= 32 ? 4 : most_vectors(); }
@@ -46,6 +45,8 @@ struct Way {
 
 inline constexpr int64_t kLine = kPanelWidth * sizeof(float);
 
+inline constexpr int64_t kFewRows = 64;
+
 // Columns that are as many as a tile's.
 struct Strip {
   int64_t column = 0;
@@ -55,9 +56,6 @@ struct Strip {
   const char* ahead = nullptr;
   int64_t ahead_step = 0;
 };
-
-HWY_INLINE WordVector as_words(Vector v) { return hn::BitCast(Words(), v); }
-HWY_INLINE Vector as_floats(WordVector v) { return hn::BitCast(Floats(), v); }
 
 // Zen 4 is a tenth slower if integer instructions take what was loaded as floats, and the compiler
 // cannot tell that those in assembly are integer ones.
@@ -77,7 +75,7 @@ HWY_INLINE Vector load_words(const float* words) {
 template <Way kWay>
 HWY_INLINE Vector splat_word(const float* word) {
 #if HWY_ARCH_X86
-  if constexpr (kWay.has_vnni || kWay.pairs()) {
+  if constexpr (kWay.has_vnni || kWay.pairs) {
     Vector v;
     asm("vpbroadcastd %1, %0" : "=v"(v.raw) : "m"(*word));
     return v;
@@ -114,49 +112,29 @@ HWY_INLINE void add_product_in_order(Vector& sum, Vector a, Vector b) {
 template <Way kWay, int kVectors>
 HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
                            Vector (&sums)[kVectors]) {
-  if constexpr (kWay.pairing == Pairing::FromMemory) {
-    // Each instruction broadcasts for itself, which leaves registers for a taller tile.
-    const auto plus = [](Vector v, const float& x) HWY_ATTR {
-      asm volatile("vaddps %2%{1to16%}, %1, %0" : "=v"(v.raw) : "v"(v.raw), "m"(x));
-      return v;
-    };
-    unrolled<kVectors>([&](int v) HWY_ATTR {
-      asm volatile("vfmadd231ps %2%{1to16%}, %1, %0"
-                   : "+v"(sums[v].raw)
-                   : "v"(b[2][v].raw), "m"(a[2]));
-    });
-    unrolled<kVectors>([&](int v) HWY_ATTR {
-      const Vector left = plus(b[1][v], a[0]);
-      add_product_in_order<kWay>(sums[v], left, plus(b[0][v], a[1]));
-    });
-  } else {
-    const auto plus = [](Vector v, Vector x) HWY_ATTR {
-      if constexpr (kWay.word == Word::Float) return v + x;
-      return hn::BitCast(Floats(), as_lanes<int16_t>(as_words(v)) + as_lanes<int16_t>(as_words(x)));
-    };
-    const Vector third = splat_word<kWay>(a + 2);
-    unrolled<kVectors>([&](int v)
-                           HWY_ATTR { add_product_in_order<kWay>(sums[v], b[2][v], third); });
-    const Vector first = splat_word<kWay>(a);
-    const Vector second = splat_word<kWay>(a + 1);
-    unrolled<kVectors>([&](int v) HWY_ATTR {
-      add_product_in_order<kWay>(sums[v], plus(b[1][v], first), plus(b[0][v], second));
-    });
-  }
+  const auto plus = [](Vector v, Vector x) HWY_ATTR {
+    if constexpr (kWay.word == Word::Float) return v + x;
+    return hn::BitCast(Floats(), as_lanes<int16_t>(as_words(v)) + as_lanes<int16_t>(as_words(x)));
+  };
+  const Vector third = splat_word<kWay>(a + 2);
+  unrolled<kVectors>([&](int v) HWY_ATTR { add_product_in_order<kWay>(sums[v], b[2][v], third); });
+  const Vector first = splat_word<kWay>(a);
+  const Vector second = splat_word<kWay>(a + 1);
+  unrolled<kVectors>([&](int v) HWY_ATTR {
+    add_product_in_order<kWay>(sums[v], plus(b[1][v], first), plus(b[0][v], second));
+  });
 }
 #endif
 
 template <Way kWay, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, int64_t tiles) {
-  constexpr bool kPairs = kWay.pairs();
+  constexpr bool kPairs = kWay.pairs;
   constexpr bool kFloats = kWay.word == Word::Float;
   constexpr int kSteps = kWay.steps_at_once();
   const int64_t panel_stride = p.b_panel_stride;
   const int64_t a_step = kPairs || !kFloats ? kSteps : p.a_depth_stride;
   const int64_t b_step = kPairs || !kFloats ? kSteps * kPanelWidth : p.b_depth_stride;
-  const auto place = [&](int v) {
-    return (v * kLanes / kPanelWidth * panel_stride) + (v * kLanes % kPanelWidth);
-  };
+  const auto place = [&](int v) { return strip_at(v * kLanes, panel_stride); };
   const char* ahead = strip.ahead;
   for (; tiles != 0; --tiles, row += kRows) {
     Vector sums[kRows][kVectors];
@@ -276,7 +254,8 @@ void multiply_strip(const Product& p, Strip strip) {
   if (strip.ahead == nullptr) {
     strip.ahead = reinterpret_cast<const char*>(strip.b);
   } else {
-    strip.ahead_step = std::min<int64_t>(ceil_div(kLine * kWay.steps_at_once(), tiles), 2 * kLine);
+    // A little more than an even share, as scaled weights end in two more lines.
+    strip.ahead_step = std::min<int64_t>((kLine * kWay.steps_at_once() / tiles) + 1, 2 * kLine);
   }
   kByRows[rows - 1](p, strip, 0, tall);
   if (tall != tiles) kByRows[rows - 2](p, strip, tall * rows, tiles - tall);
@@ -284,14 +263,15 @@ void multiply_strip(const Product& p, Strip strip) {
 
 template <Way kWay>
 void multiply_strips(const Product& p) {
-  const int64_t most = p.rows == 1 ? kWay.lone_row_vectors() : kWay.most_vectors();
+  int64_t most = p.rows == 1 ? kWay.lone_row_vectors() : kWay.most_vectors();
+  // A strip fetches only as many panels as it has, so where memory is tight they are all alike.
+  const int64_t all = ceil_div(p.columns, kLanes);
+  if (most == 3 && all % 3 != 0 && all % 2 == 0 && p.rows <= kFewRows) most = 2;
   static constexpr auto kByVectors = []<int... kLess>(std::integer_sequence<int, kLess...>) {
     return std::array{multiply_strip<kWay, kLess + 1>...};
   }(std::make_integer_sequence<int, kWay.lone_row_vectors()>());
 
-  const auto panel_at = [&](int64_t column) {
-    return p.b + (column / kPanelWidth * p.b_panel_stride) + (column % kPanelWidth);
-  };
+  const auto panel_at = [&](int64_t column) { return p.b + strip_at(column, p.b_panel_stride); };
   for (int64_t column = 0; column < p.columns;) {
     const int64_t left = ceil_div(p.columns - column, kLanes);
     const bool evens_out = kLanes == kPanelWidth && left > most && left < 2 * most;

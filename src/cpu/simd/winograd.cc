@@ -80,18 +80,23 @@ HWY_INLINE void weigh(const Vector (&g)[3], Vector (&t)[6]) {
   t[5] = g[2];
 }
 
-// Applies a transform down the columns of a square and then along its rows.
-template <int kIn, int kOut, class Read, class Transform, class Write>
-HWY_INLINE void both_ways(const Read& read, const Transform& transform, const Write& write_row) {
-  Vector half[kOut][kIn];
+// Applies a transform down the columns of a square and then along its rows, or along one row.
+template <int kAxes, int kIn, int kOut, class Read, class Transform, class Write>
+HWY_INLINE void each_way(const Read& read, const Transform& transform, const Write& write_row) {
+  constexpr int kLines = kAxes == 2 ? kOut : 1;
+  Vector half[kLines][kIn];
   unrolled<kIn>([&](int j) HWY_ATTR {
-    Vector in[kIn];
-    Vector out[kOut];
-    unrolled<kIn>([&](int i) HWY_ATTR { [[clang::always_inline]] in[i] = read(i, j); });
-    [[clang::always_inline]] transform(in, out);
-    unrolled<kOut>([&](int i) HWY_ATTR { half[i][j] = out[i]; });
+    if constexpr (kAxes == 2) {
+      Vector in[kIn];
+      Vector out[kOut];
+      unrolled<kIn>([&](int i) HWY_ATTR { [[clang::always_inline]] in[i] = read(i, j); });
+      [[clang::always_inline]] transform(in, out);
+      unrolled<kOut>([&](int i) HWY_ATTR { half[i][j] = out[i]; });
+    } else {
+      [[clang::always_inline]] half[0][j] = read(0, j);
+    }
   });
-  unrolled<kOut>([&](int i) HWY_ATTR {
+  unrolled<kLines>([&](int i) HWY_ATTR {
     Vector out[kOut];
     [[clang::always_inline]] transform(half[i], out);
     [[clang::always_inline]] write_row(i, out);
@@ -105,43 +110,46 @@ HWY_INLINE auto row_writer(float* planes, int64_t stride) {
   };
 }
 
-template <int kSide>
+template <int kAxes, int kSide>
 void transform_input(const WinogradInput& tile) {
+  constexpr int kLines = kAxes == 2 ? kSide : 1;
   const WinogradInput p = tile;
-  const float* corner = p.image + (p.top * p.line_stride) + (p.left * p.pixel_stride);
-  const auto transform = [](const auto& in, auto& out) HWY_ATTR { spread(in, out); };
-  int64_t c = 0;
-  if (p.top >= 0 && p.left >= 0 && p.top + kSide <= p.height && p.left + kSide <= p.width) {
-    for (; c + kLanes <= p.channels; c += kLanes) {
-      const auto read = [&](int i, int j) HWY_ATTR {
-        return load(corner + c + (i * p.line_stride) + (j * p.pixel_stride));
-      };
-      both_ways<kSide, kSide>(read, transform, row_writer<kSide>(p.planes + c, p.plane_stride));
+  const auto spread_at = [&](int64_t c, const auto& read) HWY_ATTR {
+    each_way<kAxes, kSide, kSide>(
+        read, [](const auto& in, auto& out) HWY_ATTR { spread(in, out); },
+        row_writer<kSide>(p.planes + c, p.plane_stride));
+  };
+  const auto at = [&](int i, int j) {
+    return p.corner + (i * p.line_stride) + (j * p.pixel_stride);
+  };
+  int64_t first = 0;
+  if (p.lines.size() == kLines && p.pixels.size() == kSide) {
+    for (; first + kLanes <= p.channels; first += kLanes) {
+      [[clang::always_inline]] spread_at(
+          first, [&](int i, int j) HWY_ATTR { return load(at(i, j) + first); });
     }
-    if (c == p.channels) return;
+    if (first == p.channels) return;
   }
   // At an edge, the padding is read from a vector of zeros at an index that stays 0.
   HWY_ALIGN static constexpr float kZeros[kLanes] = {};
-  const float* from[kSide][kSide];
-  int64_t moves[kSide][kSide];
-  for (int i = 0; i < kSide; ++i) {
+  const float* from[kLines][kSide];
+  int64_t moves[kLines][kSide];
+  for (int i = 0; i < kLines; ++i) {
     for (int j = 0; j < kSide; ++j) {
-      const bool is_inside = static_cast<uint64_t>(p.top + i) < static_cast<uint64_t>(p.height) &&
-                             static_cast<uint64_t>(p.left + j) < static_cast<uint64_t>(p.width);
-      from[i][j] = is_inside ? corner + (i * p.line_stride) + (j * p.pixel_stride) : kZeros;
+      const bool is_inside =
+          i >= p.lines.begin && i < p.lines.end && j >= p.pixels.begin && j < p.pixels.end;
+      from[i][j] = is_inside ? at(i, j) : kZeros;
       moves[i][j] = is_inside ? -1 : 0;
     }
   }
-  const int64_t first = c;
-  for_each_vector(p.channels - first, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    c = first + i;
-    const auto read = [&](int y, int x)
-                          HWY_ATTR { return load(from[y][x] + (c & moves[y][x]), lanes); };
-    both_ways<kSide, kSide>(read, transform, row_writer<kSide>(p.planes + c, p.plane_stride));
+  for_each_vector(p.channels - first, [&](int64_t rest, int64_t lanes) HWY_ATTR {
+    const int64_t c = first + rest;
+    [[clang::always_inline]] spread_at(
+        c, [&](int i, int j) HWY_ATTR { return load(from[i][j] + (c & moves[i][j]), lanes); });
   });
 }
 
-template <int kSide>
+template <int kAxes, int kSide>
 void transform_output(const WinogradOutput& tile) {
   constexpr int kM = kSide - 2;
   const WinogradOutput p = tile;
@@ -153,27 +161,38 @@ void transform_output(const WinogradOutput& tile) {
       if (i >= p.lines) return;
       Vector pixels[kM][1];
       unrolled<kM>([&](int j) HWY_ATTR { pixels[j][0] = line[j]; });
-      finish_tile(pixels, p.finish, p.row + (i * p.width), c, p.y, p.y_stride, p.pixels, lanes);
+      Finish finish = p.finish;
+      finish.addend += i * p.addend_line_stride;
+      finish_tile(pixels, finish, 0, c, p.corner + (i * p.line_stride), p.pixel_stride, p.pixels,
+                  lanes);
     };
-    both_ways<kSide, kM>(read, [](const auto& in, auto& out) HWY_ATTR { gather(in, out); }, write);
+    each_way<kAxes, kSide, kM>(
+        read, [](const auto& in, auto& out) HWY_ATTR { gather(in, out); }, write);
   });
 }
 
-template <int kSide>
+template <int kAxes, int kSide>
 void transform_weights(const float* taps, int64_t tap_stride, float* planes, int64_t plane_stride,
                        int64_t count) {
   for (int64_t c = 0; c < count; c += kLanes) {
     const auto read = [&](int i, int j)
                           HWY_ATTR { return load(taps + c + (((i * 3) + j) * tap_stride)); };
-    both_ways<3, kSide>(
+    each_way<kAxes, 3, kSide>(
         read, [](const auto& in, auto& out) HWY_ATTR { weigh(in, out); },
         row_writer<kSide>(planes + c, plane_stride));
   }
 }
 
-WinogradFunctions pick_winograd(int64_t m) {
-  if (m == 2) return {transform_input<4>, transform_output<4>, transform_weights<4>};
-  return {transform_input<6>, transform_output<6>, transform_weights<6>};
+template <int kAxes, int kSide>
+WinogradFunctions functions_for() {
+  return {transform_input<kAxes, kSide>, transform_output<kAxes, kSide>,
+          transform_weights<kAxes, kSide>};
+}
+
+WinogradFunctions pick_winograd(const Tiling& tiling) {
+  if (tiling.axes.size() == 1)
+    return tiling.size == 2 ? functions_for<1, 4>() : functions_for<1, 6>();
+  return tiling.size == 2 ? functions_for<2, 4>() : functions_for<2, 6>();
 }
 
 }  // namespace
@@ -184,7 +203,9 @@ HWY_AFTER_NAMESPACE();
 namespace ingot::cpu {
 
 HWY_EXPORT(pick_winograd);
-WinogradFunctions winograd_functions(int64_t m) { return HWY_DYNAMIC_DISPATCH(pick_winograd)(m); }
+WinogradFunctions winograd_functions(const Tiling& tiling) {
+  return HWY_DYNAMIC_DISPATCH(pick_winograd)(tiling);
+}
 
 }  // namespace ingot::cpu
 #endif

@@ -1,22 +1,21 @@
-// The three transforms of Winograd's convolution F(m x m, 3 x 3), for m of 2 or 4. A transformed
-// tile is (m + 2)^2 planes. Strides count floats.
+// The three transforms of Winograd's convolution F(m, 3), for m of 2 or 4, along two axes or one. A
+// tile along one axis has one line. Strides count floats.
 #pragma once
 
 #include <cstdint>
 
 #include "cpu/gemm.h"
+#include "plan/kernel.h"
 
 namespace ingot::cpu {
 
 struct WinogradInput {
-  const float* image = nullptr;
-  int64_t height = 0;
-  int64_t width = 0;
+  const float* corner = nullptr;  // of the tile; it may be outside the image
+  Range lines;                    // of the tile that are inside
+  Range pixels;
   int64_t channels = 0;
   int64_t line_stride = 0;
   int64_t pixel_stride = 0;
-  int64_t top = 0;  // of the tile; it may reach outside the image
-  int64_t left = 0;
   float* planes = nullptr;  // written in whole vectors
   int64_t plane_stride = 0;
 };
@@ -27,21 +26,21 @@ struct WinogradOutput {
   int64_t channels = 0;
   int64_t lines = 0;  // of the tile that are inside the image
   int64_t pixels = 0;
-  float* y = nullptr;  // a matrix with a row for each pixel
-  int64_t y_stride = 0;
-  int64_t row = 0;    // of the tile's first pixel
-  int64_t width = 0;  // rows from one line to the next
-  Finish finish;
+  float* corner = nullptr;
+  int64_t line_stride = 0;
+  int64_t pixel_stride = 0;
+  Finish finish;  // of the first line
+  int64_t addend_line_stride = 0;
 };
 
 struct WinogradFunctions {
   void (*input)(const WinogradInput&);
   void (*output)(const WinogradOutput&);
-  // From [9, count] to [planes, count], for a count of whole panel rows.
+  // From [3 or 9, count] to [planes, count], for a count of whole panel rows.
   void (*weights)(const float* taps, int64_t tap_stride, float* planes, int64_t plane_stride,
                   int64_t count);
 };
 
-WinogradFunctions winograd_functions(int64_t m);
+WinogradFunctions winograd_functions(const Tiling& tiling);
 
 }  // namespace ingot::cpu

@@ -110,11 +110,10 @@ void require_panels(Inference& in, DType dtype, const Dim& groups, const Dim& co
 }
 
 template <class Product>
-void require_scaled(Inference& in, const Product& op, const Dim& depth) {
+void require_scaled(Inference& in, const Product& op, const Dim& depth, int64_t planes = 1) {
   constexpr int64_t kMost = int64_t{1} << 28;
-  const int64_t planes = plane_count(op.encoding);
   if (op.encoding == Encoding::Plain || op.columns < 1 || op.columns > kMost || depth.value() < 1 ||
-      depth.value() > (planes == 1 ? kMost : ScaledLayout::kMostDepth)) {
+      depth.value() > kMost / planes) {
     throw InvalidModel("weights of {} x {} in this encoding cannot be scaled", depth, op.columns);
   }
   in.require_dtype(0, DType::F32);
@@ -135,16 +134,31 @@ Dim share_of(Inference& in, const Dim& all, int64_t groups, std::string_view wha
 
 ScaledLayout::ScaledLayout(Scaling scaling, int64_t depth, int64_t columns, int64_t planes)
     : panels(ceil_div(columns, kPanelWidth)),
-      blocks(planes != 1
-                 ? planes
-                 : ceil_div(depth, scaling == Scaling::Int16 ? kMostInt16Depth : kMostDepth)),
-      block_words(
-          round_up(ceil_div(depth * planes, blocks * (scaling == Scaling::Int16 ? 2 : 1)), 3)),
+      plane_blocks(ceil_div(depth, scaling == Scaling::Int16 ? kMostInt16Depth : kMostDepth)),
+      blocks(planes * plane_blocks),
+      block_words(round_up(ceil_div(depth, plane_blocks * (scaling == Scaling::Int16 ? 2 : 1)), 3)),
       block_depth(block_words * (scaling == Scaling::Int16 ? 2 : 1)) {}
 
 int64_t ScaledLayout::factors(int64_t block) const {
   return (panels * panel_stride()) + (block * round_up(block_depth, kPanelWidth));
 }
+
+Tiling::Tiling(const Window& window, Encoding encoding)
+    : size(tile_size(encoding)), pieces(window.kernel), tiles(window.output) {
+  for (int64_t axis = window.rank() - 1; size != 1 && axis >= 0 && axes.size() < 2; --axis) {
+    if (window.kernel[axis] == 1 || window.strides[axis] != 1) continue;
+    axes.insert(axes.begin(), axis);
+    pieces[axis] = ceil_div(pieces[axis], 3);
+    // A tile's results are a dilation apart, and that many tiles interleave.
+    const int64_t step = window.dilations[axis];
+    const Dim whole = floor_div(tiles[axis], size * step) * step;
+    tiles[axis] =
+        step == 1 ? ceil_div(tiles[axis], size) : whole + min(tiles[axis] - (whole * size), step);
+  }
+}
+
+int64_t Tiling::planes() const { return checked_product(Ints(axes.size(), size + 2)); }
+int64_t Tiling::piece_count() const { return checked_product(pieces); }
 
 Types MatMul::infer(Inference& in) const {
   in.require_rank(0, 2);
@@ -179,9 +193,11 @@ bool Conv::is_depthwise(int64_t channels, int64_t filters) const {
 }
 
 bool Conv::suits_winograd() const {
-  const Ints ones{1, 1};
-  return groups == 1 && window.kernel == Ints{3, 3} && window.strides == ones &&
-         window.dilations == ones;
+  return groups == 1 && !Tiling(window, Encoding::Winograd2).axes.empty();
+}
+
+bool Conv::suits_late_winograd() const {
+  return groups == 1 && window.kernel == Ints{3, 3} && window.strides == Ints{1, 1};
 }
 
 Types Conv::infer(Inference& in) const {
@@ -195,7 +211,8 @@ Types Conv::infer(Inference& in) const {
   const Dim group_filters = share_of(in, filters, groups, "filters");
 
   const bool is_winograd = tile_size(encoding) != 1;
-  if ((is_winograd || tile_size(late_encoding) != 1) && !suits_winograd()) {
+  if ((is_winograd && !suits_winograd()) ||
+      (tile_size(late_encoding) != 1 && !suits_late_winograd())) {
     throw InvalidModel("this window cannot take Winograd weights");
   }
   const bool is_plain = encoding == Encoding::Plain && scaling == Scaling::None;
@@ -203,9 +220,10 @@ Types Conv::infer(Inference& in) const {
     throw InvalidModel("these weights cannot be encoded in each run");
   }
 
+  const Tiling tiling(window, encoding);
   if (scaling != Scaling::None) {
     if (groups != 1) throw InvalidModel("weights in groups cannot be scaled");
-    require_scaled(in, *this, is_winograd ? channels : channels * window.taps());
+    require_scaled(in, *this, channels * tiling.piece_count(), tiling.planes());
   } else if (encoding == Encoding::Plain) {
     in.require_rank(1, window.rank() + 2, window.rank() + 2);
     for (int64_t axis = 0; axis < window.rank(); ++axis) {
@@ -213,7 +231,7 @@ Types Conv::infer(Inference& in) const {
     }
     in.require_equal(channels, in[1].dim(-2) * groups, "the channels of input and weights");
   } else if (is_winograd) {
-    require_panels(in, DType::F32, 1, columns, channels * plane_count(encoding));
+    require_panels(in, DType::F32, 1, columns, channels * tiling.piece_count() * tiling.planes());
   } else if (in[1].dim(0) == 1 && is_depthwise(columns, columns)) {
     in.require_equal(channels, columns, "the channels of input and weights");
     require_panels(in, DType::F32, 1, columns, group_filters * window.taps());

@@ -15,8 +15,7 @@ enum class Encoding : uint8_t {
   // [groups, panels, K, kPanelWidth]: each group's columns, padded with zeros to whole panels. A
   // depthwise convolution counts as one group.
   Panels,
-  // Panels of the transformed weights of F(2x2, 3x3) and F(4x4, 3x3): K is 16 or 36 times the
-  // input channels.
+  // Panels of the transformed weights of F(2, 3) and F(4, 3): K is [planes, pieces, channels].
   Winograd2,
   Winograd4,
 };
@@ -30,8 +29,8 @@ enum class Scaling : uint8_t {
 };
 constexpr Scaling last_value(Scaling /*tag*/) { return Scaling::Int16; }
 
-// Scaled weights are one flat F32 tensor of 32-bit words: the panels, then a factor for each k. K
-// is cut into blocks, which for Winograd are its planes. Within a block, the rows and columns have
+// Scaled weights are one flat F32 tensor of 32-bit words: the panels, then a factor for each k. K,
+// or each of its planes, is cut into even blocks. Within a block, the rows and columns have
 // been scaled, and the left operand must be multiplied by the factors to match. Each block of a
 // panel ends with two more rows: the sum of w[i] * w[i + 1] over every third word i, and the number
 // that undoes the column's scale.
@@ -40,7 +39,7 @@ struct ScaledLayout {
   // The longer a block of integers, the smaller they must be for its sum to fit.
   static constexpr int64_t kMostInt16Depth = 384;
 
-  // `planes` is 1, or the depth is at most kMostDepth.
+  // The depth is that of one plane.
   ScaledLayout(Scaling scaling, int64_t depth, int64_t columns, int64_t planes = 1);
 
   int64_t block_stride() const { return (block_words + 2) * kPanelWidth; }
@@ -50,6 +49,7 @@ struct ScaledLayout {
   int64_t size() const { return factors(blocks); }
 
   int64_t panels;
+  int64_t plane_blocks;
   int64_t blocks;
   int64_t block_words;  // a multiple of 3; zeros make it up
   int64_t block_depth;  // the numbers in those words
@@ -59,9 +59,23 @@ struct ScaledLayout {
 constexpr int64_t tile_size(Encoding encoding) {
   return encoding == Encoding::Winograd4 ? 4 : encoding == Encoding::Winograd2 ? 2 : 1;
 }
-constexpr int64_t plane_count(Encoding encoding) {
-  return tile_size(encoding) == 1 ? 1 : (tile_size(encoding) + 2) * (tile_size(encoding) + 2);
-}
+
+// How an encoding covers a window. Winograd's transform applies along the last two axes that have
+// several taps and no stride, or along the only one. There the taps go in threes, made up with
+// zeros. Each three, with each tap of the other axes, is a piece, and pieces count as more
+// channels.
+struct Tiling {
+  Tiling(const Window& window, Encoding encoding);
+
+  int64_t planes() const;
+  int64_t piece_count() const;
+
+  int64_t size;  // of a tile of results, along each of these axes
+  Ints axes;
+  // Along each spatial axis.
+  Ints pieces;
+  Shape tiles;
+};
 
 // a [..., M, K] times b, which is [K, N] or has a's rank and batch axes that broadcast with a's.
 // Both are F32, F64, I32, I64, U32 or U64; only F32 takes an encoding or an epilogue.
@@ -94,8 +108,9 @@ struct Conv {
 
   // Groups of 1, 2, 4 or 8 channels and as many filters, over one or two spatial axes.
   bool is_depthwise(int64_t channels, int64_t filters) const;
-  // Two spatial axes, 3x3 taps side by side, no stride and one group.
   bool suits_winograd() const;
+  // Encoding in each run is only for one piece: two axes of three taps.
+  bool suits_late_winograd() const;
 };
 
 inline constexpr int64_t kBytesPerWord = 4;
