@@ -1,7 +1,7 @@
 // Batch items are independent, so a thread takes some through all steps and never waits.
 #include "graph/ops/recurrent.h"
 
-#include "cpu/gemm.h"
+#include "cpu/blocking.h"
 #include "cpu/items.h"
 #include "cpu/simd/cells.h"
 
@@ -68,16 +68,24 @@ class Layer {
     float* states = call.out[1].as<float>();
     float* resets = scratch + (rows.size() * width);
 
-    const auto multiply = [&](const float* a, int64_t first_gate, int64_t gates) {
-      multiply_({.rows = rows.size(),
-                 .columns = gates * pitch,
-                 .depth = hidden,
-                 .a = a,
-                 .a_row_stride = hidden,
-                 .b = call.in[1].as<float>() + (first_gate * pitch * hidden),
-                 .b_panel_stride = hidden * kPanelWidth,
-                 .c = scratch + (first_gate * pitch),
-                 .c_row_stride = width});
+    // Every other step goes backwards, and so starts with the weights that are still in the cache.
+    const auto multiply = [&](const float* a, int64_t first_gate, int64_t gates, int64_t step) {
+      constexpr int64_t kPieceWeights = 32 << 10;
+      const int64_t piece =
+          round_up(ceil_div(kPieceWeights, std::max<int64_t>(hidden, 1)), kColumnBlock);
+      const int64_t pieces = ceil_div(gates * pitch, piece);
+      for (int64_t i = 0; i < pieces; ++i) {
+        const int64_t first = (first_gate * pitch) + ((step % 2 == 0 ? i : pieces - 1 - i) * piece);
+        multiply_({.rows = rows.size(),
+                   .columns = std::min(piece, ((first_gate + gates) * pitch) - first),
+                   .depth = hidden,
+                   .a = a,
+                   .a_row_stride = hidden,
+                   .b = call.in[1].as<float>() + (first * hidden),
+                   .b_panel_stride = hidden * kPanelWidth,
+                   .c = scratch + first,
+                   .c_row_stride = width});
+      }
     };
     const auto for_each_running = [&](int64_t step, const auto& visit) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -95,12 +103,12 @@ class Layer {
     const bool resets_first = op_.cell == Recurrent::Cell::Gru;
     if (resets_first) std::fill_n(resets, rows.size() * hidden, 0.0F);
     for (int64_t step = 0, steps = start(call, rows); step < steps; ++step) {
-      multiply(states + (rows.begin * hidden), 0, resets_first ? 2 : op_.gates());
+      multiply(states + (rows.begin * hidden), 0, resets_first ? 2 : op_.gates(), step);
       if (resets_first) {
         for_each_running(step, [&](int64_t row, int64_t, const CellStep& cell) {
           cells_.reset(op_, cell, resets + ((row - rows.begin) * hidden));
         });
-        multiply(resets, 2, 1);
+        multiply(resets, 2, 1, step);
       }
       for_each_running(step, [&](int64_t row, int64_t t, const CellStep& cell) {
         cells_.advance(op_, cell);

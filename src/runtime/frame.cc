@@ -36,6 +36,12 @@ void set_symbol(const Symbol& symbol, int64_t value, std::span<int64_t> symbol_v
   symbol_values[symbol.id] = value;
 }
 
+// Other threads read what describes a step, and a write would take it out of their caches.
+template <class T>
+void update(T& field, T value) {
+  if (field != value) field = value;
+}
+
 // One stage of a schedule, with the sizes and addresses of the latest run.
 struct BoundStage final : Work {
   struct BoundStep {
@@ -44,11 +50,18 @@ struct BoundStage final : Work {
     Extent out;
     Extent values;
     Extent numbers;  // all that it has
+    Extent watched;
     std::string_view source;
-    Slot runs = 0;
+    size_t runs = 0;  // among the numbers
     Call call;
     std::byte* scratch = nullptr;
     int64_t lane_bytes = 0;
+    bool is_sized = false;
+  };
+  // A size that is not constant, as a step last had it.
+  struct Watched {
+    Slot slot = 0;
+    int64_t value = 0;
   };
   struct BoundOperand {
     uint32_t buffer = 0;
@@ -96,6 +109,7 @@ struct BoundStage final : Work {
 
   std::vector<Slot> slots;
   Ints numbers;  // the value of each of those slots
+  std::vector<Watched> watched;
   std::vector<Binding> bindings;
   std::vector<Extent> arrivals;  // the shapes of the inputs, or of the last control step's results
   Extent checks;                 // two numbers each
@@ -176,7 +190,16 @@ class Frame::State {
   const Step& control_of(size_t stage) const { return schedule_.stages[stage].steps.back(); }
 
   Extent add_numbers(BoundStage& bound, std::span<const Dim> dims) {
-    for (const Dim& dim : dims) bound.slots.push_back(dims_.add(dim));
+    for (const Dim& dim : dims) {
+      bound.slots.push_back(dims_.add(dim));
+      if (bound.steps.empty() || dim.is_constant()) continue;
+      Extent& watched = bound.steps.back().watched;
+      if (std::ranges::count(watched.in(bound.watched), bound.slots.back(),
+                             &BoundStage::Watched::slot) == 0) {
+        bound.watched.push_back({bound.slots.back()});
+        ++watched.count;
+      }
+    }
     return {bound.slots.size() - dims.size(), dims.size()};
   }
 
@@ -237,15 +260,15 @@ class Frame::State {
       BoundStage::BoundStep& next = bound.steps.emplace_back();
       next.source = step.source;
       next.numbers.first = bound.slots.size();
+      next.watched.first = bound.watched.size();
       next.in = add_operands(bound, step.launch.in);
       if (std::ranges::none_of(step.launch.out, is_result)) {
         next.out = add_operands(bound, step.launch.out);
       }
-      if (!step.kernel) break;
-      next.kernel = step.kernel->clone();
       next.values = add_numbers(bound, step.launch.values);
+      next.runs = add_numbers(bound, {&step.runs, 1}).first;
       next.numbers.count = bound.slots.size() - next.numbers.first;
-      next.runs = dims_.add(step.runs);
+      if (step.kernel) next.kernel = step.kernel->clone();
     }
     if (has_control && !control_of(index).bodies.empty()) {
       bound.subgraphs = std::make_unique<Subgraphs>(control_of(index), symbol_values_);
@@ -283,9 +306,46 @@ class Frame::State {
     }
   }
 
+  void read_numbers(BoundStage& bound, Extent numbers) const {
+    std::ranges::transform(numbers.in(bound.slots), numbers.in(bound.numbers).begin(),
+                           [&](Slot slot) { return dims_[slot]; });
+  }
+
+  // Does nothing if the step's own sizes are the same, as most are from one token to the next.
+  void resize_step(BoundStage& bound, size_t index) const {
+    BoundStage::BoundStep& step = bound.steps[index];
+    for (auto& [slot, value] : step.watched.in(bound.watched)) {
+      if (std::exchange(value, dims_[slot]) != dims_[slot]) step.is_sized = false;
+    }
+    if (step.is_sized) return;
+    read_numbers(bound, step.numbers);
+    for (size_t i = step.in.first; i < step.in.first + step.in.count + step.out.count; ++i) {
+      const TensorRef& tensor = bound.tensors[i];
+      int64_t* numbers = &bound.numbers[bound.operands[i].first];
+      int64_t* strides = numbers + 1 + tensor.rank();
+      bool is_empty = false;
+      for (int64_t axis = 0; axis < tensor.rank(); ++axis) {
+        if (tensor.dims[axis] == 1) strides[axis] = 0;
+        is_empty = is_empty || tensor.dims[axis] == 0;
+      }
+      bound.operands[i].offset = is_empty ? 0 : numbers[0] * size_of(tensor.dtype);
+    }
+    if (step.kernel) {
+      const auto has_elements = [](const TensorRef& t) { return checked_product(t.dims) != 0; };
+      const bool runs =
+          bound.numbers[step.runs] != 0 && std::ranges::any_of(step.call.out, has_elements);
+      bound.tasks[index] = {0, bound.stage.steps[index].waits};
+      if (runs)
+        with_context(step.source,
+                     [&] { bound.tasks[index].tasks = step.kernel->prepare(step.call); });
+    }
+    step.is_sized = true;
+  }
+
   void resize(BoundStage& bound) {
     dims_.evaluate(symbol_values_, bound.first_slot, bound.last_slot);
-    std::ranges::transform(bound.slots, bound.numbers.begin(), [&](Slot s) { return dims_[s]; });
+    read_numbers(bound,
+                 {0, bound.steps.empty() ? bound.slots.size() : bound.steps[0].numbers.first});
 
     const int64_t* compared = bound.checks.in(bound.numbers).data();
     for (const auto& [condition, source] : bound.stage.checks) {
@@ -302,26 +362,9 @@ class Frame::State {
     bound.arena_bytes = bound.stage.arena.place(bytes_, offsets_);
     bound.host_arena_bytes = bound.stage.host_arena.place(bytes_, offsets_);
 
-    for (size_t i = 0; i < bound.tensors.size(); ++i) {
-      const TensorRef& tensor = bound.tensors[i];
-      int64_t* numbers = &bound.numbers[bound.operands[i].first];
-      int64_t* strides = numbers + 1 + tensor.rank();
-      bool is_empty = false;
-      for (int64_t axis = 0; axis < tensor.rank(); ++axis) {
-        if (tensor.dims[axis] == 1) strides[axis] = 0;
-        is_empty = is_empty || tensor.dims[axis] == 0;
-      }
-      bound.operands[i].offset = is_empty ? 0 : numbers[0] * size_of(tensor.dtype);
-    }
+    for (size_t i = 0; i < bound.steps.size(); ++i) resize_step(bound, i);
     for (size_t i = 0; i < bound.tasks.size(); ++i) {
-      const Call& call = bound.steps[i].call;
-      const Step& step = bound.stage.steps[i];
-      const auto has_elements = [](const TensorRef& t) { return checked_product(t.dims) != 0; };
-      bound.steps[i].lane_bytes = bytes_[step.scratch] / schedule_.threads;
-      bound.tasks[i] = {0, step.waits};
-      if (dims_[bound.steps[i].runs] == 0 || std::ranges::none_of(call.out, has_elements)) continue;
-      with_context(step.source,
-                   [&] { bound.tasks[i].tasks = bound.steps[i].kernel->prepare(call); });
+      update(bound.steps[i].lane_bytes, bytes_[bound.stage.steps[i].scratch] / schedule_.threads);
     }
     bound.job.deal(bound.tasks);
     bound.is_sized = true;
@@ -350,10 +393,11 @@ class Frame::State {
 #endif
     }
     for (size_t i = 0; i < bound.tensors.size(); ++i) {
-      bound.tensors[i].data = addresses_[bound.operands[i].buffer] + bound.operands[i].offset;
+      update(bound.tensors[i].data,
+             addresses_[bound.operands[i].buffer] + bound.operands[i].offset);
     }
     for (size_t i = 0; i < bound.tasks.size(); ++i) {
-      bound.steps[i].scratch = addresses_[bound.stage.steps[i].scratch];
+      update(bound.steps[i].scratch, addresses_[bound.stage.steps[i].scratch]);
     }
   }
 

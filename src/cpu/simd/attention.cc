@@ -116,6 +116,7 @@ void score_heads(const LoneQueries& given, float scale) {
       Vector sums[kHeads] = {};
       for_each_vector(p.k.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
         __builtin_prefetch(p.v[first + key] + i, 0, 2);
+        __builtin_prefetch(p.k[first + key + kLanes] + i, 0, 2);
         const Vector k = load(p.k[first + key] + i, lanes);
         unrolled<kHeads>([&](int head) HWY_ATTR {
           sums[head] = hn::MulAdd(load(p.q[head] + i, lanes), k, sums[head]);
