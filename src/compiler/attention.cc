@@ -34,6 +34,7 @@ struct Scores {
   ValueId queries{};
   ValueId turned_keys{};
   double scale = 1;
+  Values gains;  // that are the same for all the keys of a query
   std::vector<Mask> masks;
   Shape shape;  // at the last mask
 };
@@ -66,6 +67,15 @@ std::optional<Scores> trace_scores(const Site& s, ValueId value, int steps = 8) 
     std::optional<Scores> scores = scaled ? trace(scaled->first) : std::nullopt;
     if (!scores || !scores->masks.empty()) continue;
     scores->scale *= fn == Fn::Mul ? scaled->second : 1 / scaled->second;
+    return scores;
+  }
+  const Values* factors = s.arguments(value, Fn::Mul);
+  for (int i = 0; factors != nullptr && i < 2; ++i) {
+    const ValueId gain = (*factors)[1 - i];
+    if (s.rank(gain) != 0 && s.shape(gain).back() != 1) continue;
+    std::optional<Scores> scores = trace((*factors)[i]);
+    if (!scores || !scores->masks.empty() || scores->shape != s.shape(value)) continue;
+    scores->gains.push_back(gain);
     return scores;
   }
   const Values* terms = s.arguments(value, Fn::Add);
@@ -168,6 +178,7 @@ Replacement find_attention(Site& s) {
   if (batch_of(keys) != batch_of(inputs[0]) || batch_of(inputs[2]) != batch_of(s.operand(0))) {
     return std::nullopt;
   }
+  for (const ValueId gain : scores->gains) inputs[0] = s.map(Fn::Mul, {inputs[0], gain});
   for (ValueId& input : inputs) {
     input = s.reshape(input, {items, heads, s.type(input).dim(-2), s.type(input).dim(-1)});
   }

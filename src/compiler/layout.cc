@@ -11,6 +11,7 @@
 #include "graph/ops/products.h"
 #include "graph/ops/reduce.h"
 #include "graph/ops/resize.h"
+#include "graph/ops/rows.h"
 #include "graph/ops/views.h"
 
 namespace ingot::rules {
@@ -129,11 +130,14 @@ Replacement sink_transpose_past_reshape(Site& s) {
   const ValueId x = transpose->input(0);
   const auto earlier = s.producer<Reshape>(x);
   const bool follows_conv = has_fixed_layout(s, earlier ? earlier->input(0) : x, false);
-  if (!earlier && !follows_conv) return std::nullopt;
-
   const Ints& p = transpose->op.permutation;
   const Shape& from = s.shape(s.operand(0));
   const Shape& to = s.shape(s.result());
+  // As where a transformer's tokens become an image.
+  const bool makes_image =
+      p == Ints{0, 2, 1} && to.size() > 3 && to[0] == from[0] && to[1] == from[1];
+  if (!earlier && !follows_conv && !makes_image) return std::nullopt;
+
   std::optional<std::vector<Group>> groups = groups_of(from, to);
   if (!groups) return std::nullopt;
   const auto place = [&](const Group& group) {
@@ -168,6 +172,56 @@ Replacement sink_transpose_past_reshape(Site& s) {
   const ValueId source = copies ? s.transpose(x, with_units(s.shape(x), read_order)) : x;
   return s.transpose(s.reshape(source, permuted(to, written_order)),
                      inverse_permutation(written_order));
+}
+
+// transpose(resize(x)) => resize(transpose(x)), for a Transpose that has found none to cancel with
+// and would now copy much more, as after the last layer of a segmentation
+Replacement transpose_before_resize(Site& s) {
+  constexpr double kLeastGrowth = 4;
+  const auto* transpose = s.op<Transpose>();
+  const auto resize =
+      transpose != nullptr ? s.private_producer<Resize>(s.operand(0)) : std::nullopt;
+  if (!resize || typical_size(s, s.result()) < kLeastGrowth * typical_size(s, resize->input(0))) {
+    return std::nullopt;
+  }
+  Values inputs = resize->node.inputs;
+  const Resize turned = resize->op.permuted(transpose->permutation);
+  inputs[0] = s.transpose(inputs[0], transpose->permutation);
+  return s.add(turned, inputs);
+}
+
+// normalize(reshape(channels_first(x), [batch, groups, rest])) => the same views of
+// (x - mean) * gain, so that instance and group norms stay channels-last
+Replacement normalize_channels_last(Site& s) {
+  constexpr int64_t kLeastChannels = 8;
+  const auto* norm = s.op<Normalize>();
+  if (norm == nullptr || !norm->centred || !norm->epilogue.code.empty() ||
+      s.rank(s.result()) != 3) {
+    return std::nullopt;
+  }
+  const auto joined = s.producer<Reshape>(s.operand(0));
+  const auto turned = s.producer<Transpose>(joined ? joined->input(0) : s.operand(0));
+  if (!turned) return std::nullopt;
+  const Shape shape = s.shape(turned->input(0));
+  const Shape rows = s.shape(s.result());
+  Ints channels_first = identity_permutation(std::ssize(shape));
+  if (shape.size() > 2)
+    std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
+  const int64_t channels = shape.back().known().value_or(0);
+  const int64_t groups = rows[1].known().value_or(0);
+  if (shape.size() < 3 || turned->op.permutation != channels_first || rows[0] != shape[0] ||
+      channels < kLeastChannels || groups == 0 || channels % groups != 0) {
+    return std::nullopt;
+  }
+  ValueId x = turned->input(0);
+  if (const auto flat = s.producer<Reshape>(x)) {
+    const Shape& image = s.shape(flat->input(0));
+    if (image.size() > 2 && image[0] == shape[0] && image.back() == shape.back())
+      x = flat->input(0);
+  }
+  const Values moments = s.add_node(Moments{groups, norm->epsilon}, {x});
+  const ValueId y = s.map(Fn::Mul, {s.map(Fn::Sub, {x, moments[0]}), moments[1]});
+  return s.reshape(s.transpose(s.reshape(y, shape), channels_first), rows);
 }
 
 }  // namespace ingot::rules

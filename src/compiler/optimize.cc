@@ -39,6 +39,7 @@ std::vector<Pass> builtin_passes(const Module& module) {
   };
   std::vector<Rewrite> fuse{
       views,
+      {"transpose-before-resize", "Transposes an image while it is small", transpose_before_resize},
       {"find-rotation", "Makes a rotary embedding one elementwise step", find_rotation},
       {"fuse-epilogue", "Joins elementwise steps to the product or norm before", fuse_epilogue},
       {"fuse-maps", "Joins elementwise steps to each other", fuse_maps},
@@ -53,6 +54,9 @@ std::vector<Pass> builtin_passes(const Module& module) {
   if (module.device != Device::Cpu) {
     integers = encode = {};  // they suit only the CPU's kernels
     simplify.push_back({"expand-blocks", "Turns quantised weights into floats", expand_blocks});
+  } else {
+    simplify.push_back({"normalize-channels-last", "Spares instance and group norms two Transposes",
+                        normalize_channels_last, kViews});
   }
   return {{"simplify", 3, std::move(simplify)},
           {"integers", 1, std::move(integers)},

@@ -17,14 +17,15 @@ class DepthwiseKernel {
       : window_(std::move(window)),
         group_size_(group_size),
         epilogue_(std::move(epilogue)),
-        convolve_(depthwise_function(window_.kernel[1], window_.strides[1], window_.dilations[1],
-                                     group_size)) {}
+        phases_(window_.strides[1] == 1 ? window_.dilations[1] : 1),
+        convolve_(depthwise_function(window_.kernel[1], window_.strides[1],
+                                     window_.dilations[1] / phases_, group_size)) {}
 
   int64_t prepare(const Call& call) {
     constexpr int64_t kPieceElements = 8192;  // the results stay in cache for the epilogue
     const int64_t channels = call.out[0].dim(1);
     const int64_t width = call.values[3];
-    piece_ = std::min(width, round_up(ceil_div(kPieceElements, channels), 8));
+    piece_ = std::min(width, round_up(ceil_div(kPieceElements, channels), 8 * phases_));
     // Whole lines where there are enough, as the rest of a line makes a short tile.
     const int64_t rows = call.out[0].dim(0);
     unit_ = rows / width >= 8 * call.threads ? width : 1;
@@ -54,7 +55,7 @@ class DepthwiseKernel {
                     .width = x.dim(2),
                     .taps = window_.kernel[1],
                     .stride = window_.strides[1],
-                    .dilation = window_.dilations[1],
+                    .dilation = window_.dilations[1] / phases_,
                     .tap_stride = w.stride(-2) * group_size_,
                     .panel_stride = is_packed ? w.stride(1) : kPanelWidth,
                     .y_stride = y.stride(0)};
@@ -73,15 +74,33 @@ class DepthwiseKernel {
       p.weights = w.as<float>() + (first * p.taps * p.tap_stride);
       p.y = y.as<float>() + (row * p.y_stride);
       p.finish = finish.from(row, 0);
-      convolve_(p);
+      phases_ == 1 ? convolve_(p) : convolve_phases(p);
       epilogue_.complete(call, {row, row + p.pixels}, {0, p.channels}, task);
     }
   }
 
  private:
+  // Pixels that are a dilation apart make a line of their own, whose taps lie side by side.
+  void convolve_phases(const DepthwiseLine& whole) const {
+    for (int64_t phase = 0; phase < std::min(phases_, whole.pixels); ++phase) {
+      DepthwiseLine p = whole;
+      p.left = floor_div(whole.left + phase, phases_);
+      const int64_t first = whole.left + phase - (p.left * phases_);
+      p.pixels = ceil_div(whole.pixels - phase, phases_);
+      p.width = ceil_div(std::max<int64_t>(whole.width - first, 0), phases_);
+      p.x += first * p.pixel_stride;
+      p.y += phase * p.y_stride;
+      p.finish = p.finish.from(phase, 0);
+      for (int64_t* stride : {&p.pixel_stride, &p.y_stride, &p.finish.addend_stride})
+        *stride *= phases_;
+      convolve_(p);
+    }
+  }
+
   Window window_;
   int64_t group_size_;
   Epilogue epilogue_;
+  int64_t phases_;
   DepthwiseFunction convolve_;
   int64_t piece_ = 0;  // pixels
   int64_t unit_ = 0;   // pixels of which tasks have a multiple

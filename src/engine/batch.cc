@@ -129,7 +129,7 @@ class BatchProof {
     if (is_one_of<Softmax, Normalize, TopK, IntegerMatMul, BlockMatMul, BlockGather>(op)) {
       return axis != last;
     }
-    if (is_one_of<Attention, Pool, Col2Im, Sample, IntegerConv>(op)) return axis == 0;
+    if (is_one_of<Attention, Pool, Col2Im, Sample, IntegerConv, Moments>(op)) return axis == 0;
     if (const auto* concat = op.as<Concat>()) return axis != concat->axis;
     if (const auto* cumulate = op.as<Cumulate>()) return axis != cumulate->axis;
     if (const auto* pad = op.as<Pad>()) return pad->before[axis] == 0;

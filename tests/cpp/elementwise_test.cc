@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 #include "graph/ops/movement.h"
 #include "graph/ops/rows.h"
@@ -367,6 +368,29 @@ TEST(Softmax, MatchesReference) {
                              }
                            }),
                   2e-6);
+  });
+}
+
+TEST(Moments, KeepTheirDigitsBesideALargeMean) {
+  for_each_seed(20, [](Generator& g) {
+    const Moments op{g.integer(1, 5), 1e-3F};
+    const int64_t members = g.size(12);
+    const double centre = g.pick({0, 1000});
+    const Array x =
+        g.array({2, g.size(20), g.size(20), op.groups * members}, centre - 1, centre + 3);
+    const auto gain = [&](Index at) {
+      std::vector<double> group;
+      for_each_index({x.dims[1], x.dims[2], members}, [&](Index i) {
+        group.push_back(x[{at[0], i[0], i[1], (at[3] / members * members) + i[2]}]);
+      });
+      const double mean = std::reduce(group.begin(), group.end()) / group.size();
+      double variance = 0;
+      for (const double value : group) variance += (value - mean) * (value - mean) / group.size();
+      return 1 / std::sqrt(variance + op.epsilon);
+    };
+    expect_result(
+        {x}, [&](Builder& b, const Values& in) { return b.add_node(op, in)[1]; },
+        tabulate({2, 1, 1, x.dims[3]}, gain), 5e-5);
   });
 }
 

@@ -190,6 +190,11 @@ def convolutions():
     inputs = {"x": normal(1, 2, 3, 4), "late": normal(17, 2, 2, 2)}
     weights = {"grouped": normal(6, 1, 2, 2), "narrow": normal(2, 2, 1, 1)}
     case("convolutions", results, inputs, weights)
+    image, weights = {"x": normal(1, 2, 3, 8)}, {"gain": normal(8)}
+    steps = "turned = Transpose<perm = [0, 3, 1, 2]>(x)"
+    case(
+        "moments", ["GroupNormalization<num_groups = 2>(turned, gain, gain)"], image, weights, steps
+    )
     side_file = FOLDER / "side.weights"
     case("side", ["MatMul(x, w)"], {"x": normal(2, 70)}, {"w": normal(70, 16)}, side_file=side_file)
 

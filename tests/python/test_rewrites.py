@@ -53,6 +53,7 @@ def test_activations(name, body):
         "z = Add(s, bias)",
         "z = Where(hidden, lowest, s)",
         "a = Add(s, bias)  z = Where(hidden, lowest, a)",
+        "g = ReduceMax(bias, last)  a = Mul(s, g)  z = Add(a, bias)",
         # Shifted windows: the second mask is for each window of each image.
         "a = Add(s, bias)  b = Reshape(a, by_window)  c = Add(b, shift)  z = Reshape(c, flat)",
     ],
@@ -67,7 +68,7 @@ def test_attention(masking, items):
     }}"""
     inputs = {name: normal(6, 2, 20, 16, seed=seed) for seed, name in enumerate("qkv")}
     masks = {"bias": normal(2, 20, 20), "hidden": normal(20, 20) > 1, "shift": normal(3, 1, 20, 20)}
-    shapes = {"by_window": ints(-1, 3, 2, 20, 20), "flat": ints(-1, 2, 20, 20)}
+    shapes = {"by_window": ints(-1, 3, 2, 20, 20), "flat": ints(-1, 2, 20, 20), "last": ints(-1)}
     graph = graph_of(text, inputs, **masks, **shapes)
     # Nothing says that n is a whole number of images.
     assert "Attention" in graph or (items == "n" and "Reshape" in masking)
@@ -81,6 +82,41 @@ def test_a_channel_shuffle_stays_channels_last():
     shapes = {"apart": ints(0, 3, 4, 7, 9), "together": ints(0, 12, 7, 9)}
     graph = graph_of(text, {"x": normal(2, 12, 7, 9)}, w=normal(12, 12, 1, 1), **shapes)
     assert graph.count("= Transpose") == 3  # in, the shuffle itself, and out
+
+
+@pytest.mark.parametrize("image", ["2, 12, 9, 20", "n, 12, h, w"])
+@pytest.mark.parametrize(
+    "norm",
+    [
+        "n = InstanceNormalization(c, gain, shift)",
+        "n = GroupNormalization<num_groups = 3>(c, gain, shift)",
+        # As PyTorch writes a group norm.
+        "g = Reshape(c, groups)  u = InstanceNormalization(g, ones, zeros)  s = Shape(c)"
+        "  n = Reshape(u, s)",
+    ],
+)
+def test_norms_of_images_stay_channels_last(norm, image):
+    text = f"g (float[{image}] x) => (y) {{ c = Conv(x, w)  {norm}  y = Conv(n, w) }}"
+    weights = {"w": normal(12, 12, 1, 1), "gain": normal(12), "shift": normal(12)}
+    weights |= {"groups": ints(0, 3, -1), "ones": np.ones(3, "f"), "zeros": np.zeros(3, "f")}
+    graph = graph_of(text, {"x": normal(2, 12, 9, 20) + 3}, **weights)
+    assert "Moments" in graph
+    assert graph.count("Transpose(") == 2
+
+
+def test_an_enlarged_output_is_transposed_while_it_is_small():
+    text = """g (float[1, 4, 5, 6] x) => (y) {
+        c = Conv(x, w)  y = Resize<mode = "linear">(c, , scales) }"""
+    weights = {"w": normal(3, 4, 1, 1), "scales": np.float32([1, 1, 4, 2])}
+    graph = graph_of(text, {"x": normal(1, 4, 5, 6)}, **weights)
+    assert graph.rindex("Transpose(") < graph.index("Resize(")
+
+
+def test_tokens_that_become_an_image_stay_channels_last():
+    text = """g (float[2, 6, 4] x) => (y) { t = Transpose<perm = [0, 2, 1]>(x)  i = Reshape(t, image)
+        n = Neg(i)  j = Concat<axis = 1>(i, n)  y = Conv(j, w) }"""
+    graph = graph_of(text, {"x": normal(2, 6, 4)}, image=ints(2, 4, 2, 3), w=normal(5, 8, 1, 1))
+    assert graph.index("Transpose(") > graph.index("Conv(")
 
 
 def test_growing_lists_of_features_are_nested():

@@ -22,6 +22,18 @@ HWY_INLINE int exponent_of(float positive) { return (std::bit_cast<int>(positive
 
 constexpr int kRows = kLanes / 2;  // at a time, whose RowScales fill a vector
 
+// Rows of zeros, as padding and ReLU make them, need no scale: all their products are made zero.
+HWY_NOINLINE void accept_zero_rows(RowsToScale p, int64_t first, int64_t rows) {
+  for (int64_t row = first; row < first + rows; ++row) {
+    if (!std::isnan(p.scales[row].pair_sum)) continue;
+    WordVector bits = hn::Zero(Words());
+    for (int64_t k = 0; k < p.words; k += kLanes) {
+      bits = hn::Or(bits, as_words(hn::Abs(load(p.to + (row * p.to_stride) + k))));
+    }
+    if (hn::AllTrue(Words(), hn::Eq(bits, hn::Zero(Words())))) p.scales[row] = {0, 0};
+  }
+}
+
 // Rows past the last repeat it.
 HWY_INLINE void balance_group(const RowsToScale& p, int64_t first, int64_t rows) {
   const Floats d;
@@ -75,6 +87,7 @@ HWY_INLINE void balance_group(const RowsToScale& p, int64_t first, int64_t rows)
   const Vector checked = hn::IfThenElse(hn::And(is_in_range, is_small), pair_sum, splat(NAN));
   store(hn::InterleaveWholeLower(d, as_floats(one + root), checked), &p.scales[first].inverse,
         2 * rows);
+  if (!hn::AllTrue(d, is_in_range)) accept_zero_rows(p, first, rows);
 }
 
 void balance_rows(const RowsToScale& given) {

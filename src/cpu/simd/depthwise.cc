@@ -18,14 +18,15 @@ constexpr int kPixels = 8;
 using Sums = Vector[kPixels][1];
 
 // Adds one line's taps to neighbouring outputs. Only the inputs from `first` to `last` count.
-// With constant taps, each input is loaded once for all the outputs that read it.
+// With a constant stride, each input is loaded once for all the outputs that read it: of all the
+// taps if they are a constant too, and otherwise of three at a time.
 template <int kTaps, int kStride, bool kIsEdge, class Read>
 HWY_INLINE void add_line(const DepthwiseLine& p, const Read& read, const float* w, int64_t first,
                          int64_t last, int64_t lanes, Sums& sums) {
   const auto counts = [&](int64_t i) {
     return !kIsEdge || static_cast<uint64_t>(i - first) < static_cast<uint64_t>(last - first);
   };
-  if constexpr (kTaps == 0) {
+  if constexpr (kStride == 0) {
     for (int64_t t = 0; t < p.taps; ++t) {
       const Vector weight = load(w + (t * p.tap_stride), lanes);
       unrolled<kPixels>([&](int o) HWY_ATTR {
@@ -33,6 +34,17 @@ HWY_INLINE void add_line(const DepthwiseLine& p, const Read& read, const float* 
         if (counts(i)) sums[o][0] = hn::MulAdd(read(i), weight, sums[o][0]);
       });
     }
+  } else if constexpr (kTaps == 0) {
+    const auto add_from = [&]<int kSome>(int64_t t) HWY_ATTR {
+      add_line<kSome, kStride, kIsEdge>(
+          p, [&](int64_t i) HWY_ATTR { return read(t + i); }, w + (t * p.tap_stride), first - t,
+          last - t, lanes, sums);
+    };
+    int64_t t = 0;
+    for (; t + 3 <= p.taps; t += 3) [[clang::always_inline]]
+      add_from.template operator()<3>(t);
+    for (; t < p.taps; ++t) [[clang::always_inline]]
+      add_from.template operator()<1>(t);
   } else {
     Vector weights[kTaps];
     unrolled<kTaps>([&](int t) HWY_ATTR { weights[t] = load(w + (t * p.tap_stride), lanes); });
@@ -118,6 +130,7 @@ DepthwiseFunction pick_depthwise(int64_t taps, int64_t stride, int64_t dilation,
       if (taps == 3) return stride == 1 ? convolve_line<3, 1> : convolve_line<3, 2>;
       if (taps == 5) return stride == 1 ? convolve_line<5, 1> : convolve_line<5, 2>;
       if (taps == 7 && stride == 1) return convolve_line<7, 1>;
+      return stride == 1 ? convolve_line<0, 1> : convolve_line<0, 2>;
     }
   }
   return group_size == 1 ? convolve_line<0, 0> : convolve_line<0, 0, true>;

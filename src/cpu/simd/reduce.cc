@@ -115,7 +115,8 @@ void reduce_across(const float* x, const Taps& shared_taps, const Strip& shared_
   }
   if (strip.width == 1) return reduce_singles<kKind>(x, taps, strip, divisor, y);
   // The processor cannot foresee loads that leave gaps this wide.
-  const int64_t ahead = strip.x_step >= 4 * strip.width ? 16 * strip.x_step : 0;
+  int64_t ahead = strip.x_step >= 4 * strip.width ? 16 * strip.x_step : 0;
+  if (taps.counts[2] > 16 && taps.steps[2] >= 256) ahead = 8 * kLanes;
   for (int64_t i = 0; i < strip.count; ++i, x += strip.x_step, y += strip.y_step) {
     int64_t c = 0;
     for (; c + (4 * kLanes) <= strip.width; c += 4 * kLanes) {

@@ -9,15 +9,16 @@
 #include <hwy/highway.h>
 
 #include "cpu/simd/finish-inl.h"
+#include "cpu/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
-// Adds up `term(index, count)` over a row's vectors, in several chains to hide the latency. Lanes
-// past the count are ignored.
+// Adds up `term(index, count)` over a row's vectors lane by lane, in several chains to hide the
+// latency. Lanes past the count are ignored.
 template <class Term>
-HWY_INLINE float sum_of(int64_t size, const Term& term) {
+HWY_INLINE Vector sum_of(int64_t size, const Term& term) {
   constexpr int kChains = 4;
   const Floats d;
   Vector sums[kChains] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
@@ -31,57 +32,92 @@ HWY_INLINE float sum_of(int64_t size, const Term& term) {
     [[clang::always_inline]] sums[0] =
         sums[0] + hn::IfThenElseZero(hn::FirstN(d, count), term(first + i, count));
   });
-  return hn::ReduceSum(d, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-void softmax(const Rows& rows, bool log) {
+constexpr int kGroup = 4;  // rows whose lanes are reduced together
+
+// Lane r of the result adds up `term(r, index, count)` over that row.
+template <class Term>
+HWY_INLINE Vector sums_of_rows(int64_t rows, int64_t size, const Term& term) {
+  Vector sums[kGroup];
+  for (int64_t r = rows; r < kGroup; ++r) sums[r] = splat(0);
+  for (int64_t r = 0; r < rows; ++r) {
+    sums[r] = sum_of(size, [&](int64_t i, int64_t count)
+                               HWY_ATTR { [[clang::always_inline]] return term(r, i, count); });
+  }
+  return sums_of_lanes(sums);
+}
+
+void softmax(const Rows& given, bool log) {
+  constexpr int64_t kLongRow = 1024;  // several of which would leave the nearest cache
   const Floats d;
-  for (int64_t r = 0; r < rows.count; ++r) {
-    const float* x = rows.x + (r * rows.x_stride);
-    float* y = rows.y + (r * rows.y_stride);
-    Vector most = splat(-INFINITY);
-    for_each_vector(rows.size, [&](int64_t i, int64_t count) HWY_ATTR {
-      most = at_least(most, count == kLanes ? load(x + i) : hn::LoadNOr(most, d, x + i, count));
-    });
-    most = hn::MaxOfLanes(d, most);
-    const float sum = sum_of(rows.size, [&](int64_t i, int64_t count) HWY_ATTR {
-      const Vector shifted = load(x + i, count) - most;
-      const Vector weight = exp(d, shifted);
-      store(log ? shifted : weight, y + i, count);
-      return weight;
-    });
-    const Vector gain = splat(log ? 1 : 1 / sum);
-    const Vector shift = splat(log ? -std::log(sum) : 0);
-    for_each_vector(rows.size, [&](int64_t i, int64_t count) HWY_ATTR {
-      store(hn::MulAdd(load(y + i, count), gain, shift), y + i, count);
-    });
+  const Rows rows = given;
+  const int64_t group = rows.size < kLongRow ? kGroup : 1;
+  for (int64_t first = 0; first < rows.count; first += group) {
+    const int64_t count = HWY_MIN(group, rows.count - first);
+    const auto x = [&](int64_t r) { return rows.x + ((first + r) * rows.x_stride); };
+    const auto y = [&](int64_t r) { return rows.y + ((first + r) * rows.y_stride); };
+    Vector peaks[kGroup];
+    for (int64_t r = 0; r < kGroup; ++r) {
+      Vector peak = splat(-INFINITY);
+      for_each_vector(r < count ? rows.size : 0, [&](int64_t i, int64_t lanes) HWY_ATTR {
+        peak = at_least(peak,
+                        lanes == kLanes ? load(x(r) + i) : hn::LoadNOr(peak, d, x(r) + i, lanes));
+      });
+      peaks[r] = peak;
+    }
+    float most[kLanes];
+    store(across_lanes(peaks, [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); }), most);
+    Vector ends[kGroup];  // as part of a vector would be slow to read back
+    const Vector totals =
+        sums_of_rows(count, rows.size, [&](int64_t r, int64_t i, int64_t lanes) HWY_ATTR {
+          // Spare lanes hold zeros, whose powers could be slow denormals.
+          const Vector shifted =
+              hn::IfThenElseZero(hn::FirstN(d, lanes), load(x(r) + i, lanes) - splat(most[r]));
+          const Vector weight = exp(d, shifted);
+          const Vector kept = log ? shifted : weight;
+          if (lanes == kLanes) {
+            store(kept, y(r) + i);
+          } else {
+            ends[r] = kept;
+          }
+          return weight;
+        });
+    float sums[kLanes];
+    store(log ? totals : splat(1) / totals, sums);
+    for (int64_t r = 0; r < count; ++r) {
+      const Vector gain = splat(log ? 1 : sums[r]);
+      const Vector shift = splat(log ? -std::log(sums[r]) : 0);
+      for_each_vector(rows.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
+        store(hn::MulAdd(lanes == kLanes ? load(y(r) + i) : ends[r], gain, shift), y(r) + i, lanes);
+      });
+    }
   }
 }
 
 // The variance is taken about the mean, as the mean of the squares would lose it to a large mean.
 void normalize(const Rows& given, float epsilon, bool centred, const Finish& given_finish) {
-  constexpr int64_t kGroup = 4;  // rows whose sums overlap in time
   const Rows rows = given;
   const Finish finish = given_finish;
-  const auto size = static_cast<float>(rows.size);
+  const hn::FixedTag<float, kGroup> few;
+  const auto size = hn::Set(few, static_cast<float>(rows.size));
   for (int64_t first = 0; first < rows.count; first += kGroup) {
     const int64_t count = HWY_MIN(kGroup, rows.count - first);
     const auto read = [&](int64_t r, int64_t i, int64_t lanes) HWY_ATTR {
       return load(rows.x + ((first + r) * rows.x_stride) + i, lanes);
     };
+    const auto mean_of = [&](const auto& term) HWY_ATTR {
+      return hn::ResizeBitCast(few, sums_of_rows(count, rows.size, term)) / size;
+    };
     float means[kGroup] = {};
     float gains[kGroup];
-    for (int64_t r = 0; centred && r < count; ++r) {
-      means[r] =
-          sum_of(rows.size, [&](int64_t i, int64_t n) HWY_ATTR { return read(r, i, n); }) / size;
-    }
-    for (int64_t r = 0; r < count; ++r) {
-      const float squares = sum_of(rows.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
-        const Vector deviation = read(r, i, lanes) - splat(means[r]);
-        return deviation * deviation;
-      });
-      gains[r] = 1 / std::sqrt((squares / size) + epsilon);
-    }
+    if (centred) hn::StoreU(mean_of(read), few, means);
+    const auto square = [&](int64_t r, int64_t i, int64_t lanes) HWY_ATTR {
+      const Vector deviation = read(r, i, lanes) - splat(means[r]);
+      return deviation * deviation;
+    };
+    hn::StoreU(hn::Set(few, 1) / hn::Sqrt(mean_of(square) + hn::Set(few, epsilon)), few, gains);
     for_each_vector(rows.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
       const Vector gain = finish.gain != nullptr ? load(finish.gain + i, lanes) : splat(1);
       Vector tile[kGroup][1] = {};
@@ -91,6 +127,28 @@ void normalize(const Rows& given, float epsilon, bool centred, const Finish& giv
       finish_tile(tile, finish, first, i, rows.y, rows.y_stride, count, lanes);
     });
   }
+}
+
+// Sums are taken about the first row, which a large mean shares.
+void measure_columns(const Rows& given) {
+  const Rows rows = given;
+  const Vector share = splat(1 / static_cast<float>(rows.count));
+  for_each_vector(rows.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    const Vector origin = load(rows.x + i, lanes);
+    Vector sum = splat(0);
+    Vector squares = sum;
+    for (int64_t r = 1; r < rows.count; ++r) {
+      const float* x = rows.x + (r * rows.x_stride) + i;
+      __builtin_prefetch(x + (2 * kPanelWidth));
+      const Vector deviation = load(x, lanes) - origin;
+      sum = sum + deviation;
+      squares = hn::MulAdd(deviation, deviation, squares);
+    }
+    const Vector offset = sum * share;
+    store(origin + offset, rows.y + i, lanes);
+    store(at_least(hn::NegMulAdd(offset, offset, squares * share), splat(0)),
+          rows.y + rows.y_stride + i, lanes);
+  });
 }
 
 template <int kColumns>
@@ -132,7 +190,7 @@ void narrow_product(const Product& p) {
   kByColumns[p.columns - 1](p);
 }
 
-RowFunctions pick_rows() { return {softmax, normalize, narrow_product}; }
+RowFunctions pick_rows() { return {softmax, normalize, measure_columns, narrow_product}; }
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

@@ -21,6 +21,8 @@ inline constexpr int64_t kMostNarrowColumns = 4;
 struct RowFunctions {
   void (*softmax)(const Rows& rows, bool log);
   void (*normalize)(const Rows& rows, float epsilon, bool centred, const Finish& finish);
+  // Writes two rows: the mean of each column, and its variance.
+  void (*measure_columns)(const Rows& rows);
   // For up to kMostNarrowColumns, with vectors along k. Each column of b is dense, and starts
   // b_panel_stride after the one before. It does not accumulate.
   ProductFunction narrow_product;

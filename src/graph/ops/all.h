@@ -55,6 +55,7 @@ using KernelOps = std::tuple<
     Iota,
     Map,
     MatMul,
+    Moments,
     NonMaxSuppression,
     Normalize,
     Pad,

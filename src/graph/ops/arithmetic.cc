@@ -57,6 +57,19 @@ Types Normalize::infer(Inference& in) const {
   return {infer_epilogue(epilogue, in[0], in, 1)};
 }
 
+Types Moments::infer(Inference& in) const {
+  in.require_count(1);
+  in.require_dtype(0, DType::F32);
+  in.require_rank(0, 3);
+  TensorType result = in[0];
+  const int64_t channels = result.dim(-1).known().value_or(0);
+  if (groups < 1 || channels < 1 || channels % groups != 0) {
+    throw InvalidModel("the channels of {} do not make {} groups", result, groups);
+  }
+  std::fill(result.shape.begin() + 1, result.shape.end() - 1, 1);
+  return {result, result};
+}
+
 Types Reduce::infer(Inference& in) const {
   in.require_count(1);
   TensorType result = in[0];
