@@ -66,7 +66,7 @@ Values group_normalization(OnnxNode& node) {
   node.require_rank(0, 2);
   const Dim groups = node.integer("num_groups");
   const Dim members = floor_div(node.shape(0)[1], groups);
-  const Dim size = members * element_count(tail(node.shape(0), 2));
+  const Dim size = members * element_count(std::span(node.shape(0)).subspan(2));
   const ValueId grouped = b.reshape(node.input(0), {node.shape(0)[0], groups, size});
   const Term y(b,
                b.reshape(normalize(b, grouped, 2, node.real("epsilon", kEpsilon)), node.shape(0)));
