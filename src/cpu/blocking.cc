@@ -138,8 +138,13 @@ void Multiplier::prepare(int64_t batches, int64_t rows, int64_t columns, int64_t
   constexpr int64_t kResidentWeights = 48 << 10;  // words that stay in the second-level cache
   constexpr int64_t kLeastScaledColumns = 384;    // as each task scales its rows anew
   const int64_t words = storage_ == Storage::Int16 ? depth / 2 : depth;
-  block_rows_ = std::min(
-      columns * words * groups <= kResidentWeights ? 48 : cached_rows(storage_, depth), most_rows);
+  block_rows_ = std::min(cached_rows(storage_, depth), most_rows);
+  if (columns * words * groups <= kResidentWeights) {
+    // Fewer rows then stay closer, as long as they pay for the call.
+    constexpr int64_t kNearElements = 24'000;
+    block_rows_ = std::min(block_rows_,
+                           std::max<int64_t>(kNearElements / (depth + columns + 1) / 24, 2) * 24);
+  }
   is_narrow_ = storage_ == Storage::Panels && columns <= kMostNarrowColumns;
   const double cost = (words + (epilogue_.cycles() * kMacsPerCycle)) * groups;
   grid_ = Grid(batches, rows, columns, cost, threads, block_rows_,

@@ -275,7 +275,7 @@ class Candidate {
     for (const auto& [index, made] : made_) {
       bytes += made.rows.pitch * (made.writer < pivot_ ? growth() : 1);
     }
-    return std::clamp<int64_t>(kCacheBytes / (2 * bytes), 64, 512);
+    return std::clamp<int64_t>(kCacheBytes / (2 * bytes), 128, 512);
   }
 
   // Gives the band of each private buffer. Those that are never live together share one.

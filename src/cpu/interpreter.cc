@@ -132,15 +132,19 @@ void Interpreter::run(const Block* inputs, const Block& result, int64_t rows, in
   const int64_t width = std::min(columns, room / (turns ? 16 : 1));
   const int64_t height = std::min(rows, room / width);
 
-  std::array<Block, kMaxOperands> operands;
+  // Left as it is, since setting all of it takes as long as a small block.
+  union Operands {
+    Operands() {}  // NOLINT(modernize-use-equals-default)
+    Block at[kMaxOperands];
+  } operands;
   for (int64_t r = 0; r < rows; r += height) {
     for (int64_t c = 0; c < columns; c += width) {
       const auto piece = [&](Block block, const Element& element) {
         block.data += ((r * block.row_stride) + (c * block.column_stride)) * element.size;
         return block;
       };
-      for (int64_t i = 0; i < inputs_; ++i) operands[i] = piece(inputs[i], elements_[i]);
-      run_piece(operands.data(), piece(result, elements_.back()), std::min(height, rows - r),
+      for (int64_t i = 0; i < inputs_; ++i) operands.at[i] = piece(inputs[i], elements_[i]);
+      run_piece(operands.at, piece(result, elements_.back()), std::min(height, rows - r),
                 std::min(width, columns - c), scratch);
     }
   }
