@@ -68,9 +68,20 @@ CNNS = (
 )
 TRANSFORMERS = ("vit-b16", "bert-base", "whisper-encoder")
 EXTRAS = ("yolo", "unet", "ranker", "mlp", "resnet50-batch16", "gpt2")
-VARIED = ("swin-t", "resnext50", "shufflenetv2", "densenet121", "llama")
+VARIED = (
+    "swin-t",
+    "resnext50",
+    "shufflenetv2",
+    "densenet121",
+    "llama",
+    "inception-v3",
+    "efficientnetv2-b1",
+    "hrnet",
+    "dinov2-small",
+    "mpnet",
+)
 # Architectures and input sizes that came after the kernels and their cost models.
-UNTUNED = ("inception-v3", "efficientnetv2-b1", "hrnet", "dinov2-small", "mpnet")
+UNTUNED = ("dla34", "rexnet", "vovnet", "pit-xs", "distilbert")
 SHIPPED = (
     "silero-vad",
     "rapidocr-det",

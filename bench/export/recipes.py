@@ -29,11 +29,16 @@ _NETWORKS: dict[str, Callable[[], Network]] = {
     "shufflenetv2": varied.shufflenet,
     "densenet121": varied.densenet,
     "llama": varied.llama,
-    "inception-v3": untuned.inception,
-    "efficientnetv2-b1": untuned.efficientnet,
-    "hrnet": untuned.hrnet,
-    "dinov2-small": untuned.dino,
-    "mpnet": untuned.mpnet,
+    "inception-v3": varied.inception,
+    "efficientnetv2-b1": varied.efficientnet,
+    "hrnet": varied.hrnet,
+    "dinov2-small": varied.dino,
+    "mpnet": varied.mpnet,
+    "dla34": untuned.dla,
+    "rexnet": untuned.rexnet,
+    "vovnet": untuned.vovnet,
+    "pit-xs": untuned.pit,
+    "distilbert": untuned.distilbert,
 }
 
 

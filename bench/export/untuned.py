@@ -2,43 +2,29 @@
 
 import timm
 import torch
-from torch import Tensor, nn
-from transformers import AutoModel
 
 from bench.export.network import Network
-from bench.export.photos import photos
 from bench.export.untrained import calibrated, responsive
+from bench.export.varied import Encoder
 
 
-def inception() -> Network:
-    return calibrated(timm.create_model("inception_v3"), ["logits"], 299)
+def dla() -> Network:
+    return calibrated(timm.create_model("dla34"), ["logits"], 288)
 
 
-def efficientnet() -> Network:
-    return calibrated(timm.create_model("tf_efficientnetv2_b1"), ["logits"], 240)
+def rexnet() -> Network:
+    return calibrated(timm.create_model("rexnet_130"), ["logits"], 208)
 
 
-def hrnet() -> Network:
-    return calibrated(timm.create_model("hrnet_w18_small"), ["logits"], 256)
+def vovnet() -> Network:
+    return calibrated(timm.create_model("ese_vovnet39b"), ["logits"], 176)
 
 
-class _Encoder(nn.Module):
-    def __init__(self, repository: str) -> None:
-        super().__init__()
-        self.model = AutoModel.from_pretrained(repository)
-
-    def forward(self, x: Tensor) -> Tensor:
-        hidden: Tensor = self.model(x).last_hidden_state
-        return hidden
+def pit() -> Network:
+    return calibrated(timm.create_model("pit_xs_224"), ["logits"], 224, batch=2)
 
 
-def dino() -> Network:
-    image, other = photos(2, 336, 336)[:, None]
-    module = _Encoder("facebook/dinov2-small")
-    return responsive(module, ["last_hidden_state"], {"image": image}, {"image": other})
-
-
-def mpnet() -> Network:
-    ids, other = torch.randint(5, 30000, (2, 3, 90)).numpy()
-    module = _Encoder("sentence-transformers/all-mpnet-base-v2")
+def distilbert() -> Network:
+    ids, other = torch.randint(1000, 30000, (2, 5, 70)).numpy()
+    module = Encoder("distilbert/distilbert-base-uncased")
     return responsive(module, ["last_hidden_state"], {"input_ids": ids}, {"input_ids": other})

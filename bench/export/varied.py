@@ -1,12 +1,13 @@
-"""More architectures and input sizes, with seeded random weights."""
+"""More architectures and input sizes, most with seeded random weights."""
 
 import timm
 import torch
 from torch import Tensor, nn
 from torchvision import models
-from transformers import LlamaConfig, LlamaModel
+from transformers import AutoModel, LlamaConfig, LlamaModel
 
 from bench.export.network import Network
+from bench.export.photos import photos
 from bench.export.untrained import calibrated, responsive
 
 
@@ -51,3 +52,37 @@ class _Llama(nn.Module):
 def llama() -> Network:
     prompt, other = torch.randint(_Llama.VOCABULARY, (2, 1, 300)).numpy()
     return responsive(_Llama(), ["last_hidden_state"], {"input_ids": prompt}, {"input_ids": other})
+
+
+def inception() -> Network:
+    return calibrated(timm.create_model("inception_v3"), ["logits"], 299)
+
+
+def efficientnet() -> Network:
+    return calibrated(timm.create_model("tf_efficientnetv2_b1"), ["logits"], 240)
+
+
+def hrnet() -> Network:
+    return calibrated(timm.create_model("hrnet_w18_small"), ["logits"], 256)
+
+
+class Encoder(nn.Module):
+    def __init__(self, repository: str) -> None:
+        super().__init__()
+        self.model = AutoModel.from_pretrained(repository)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden: Tensor = self.model(x).last_hidden_state
+        return hidden
+
+
+def dino() -> Network:
+    image, other = photos(2, 336, 336)[:, None]
+    module = Encoder("facebook/dinov2-small")
+    return responsive(module, ["last_hidden_state"], {"image": image}, {"image": other})
+
+
+def mpnet() -> Network:
+    ids, other = torch.randint(5, 30000, (2, 3, 90)).numpy()
+    module = Encoder("sentence-transformers/all-mpnet-base-v2")
+    return responsive(module, ["last_hidden_state"], {"input_ids": ids}, {"input_ids": other})
