@@ -53,7 +53,7 @@ struct Job {
     }
     if (planes != 1) {
       constexpr double kElementCost = 7;  // of transforming, in multiply-adds
-      constexpr double kCallCost = 600;
+      constexpr double kCallCost = 600;   // for each tile and piece
       row_cost += (((round_up(channels, kPanelWidth) * pieces) + columns) * kElementCost) +
                   ((pieces + 1) * kCallCost / planes);
     }

@@ -35,7 +35,8 @@ struct Finish {
 
 // What scaling did to a row of the left operand (see cpu/scaling.h).
 struct RowScale {
-  float inverse = 1;   // negative if a row of integers holds just the signs of its infinities
+  // 0 for a row of zeros. Negative if a row of integers holds just the signs of its infinities.
+  float inverse = 1;
   float pair_sum = 0;  // of -a[i] * a[i + 1] over every third word; NaN if floats would not balance
 };
 

@@ -176,8 +176,9 @@ class WinogradKernel {
     const int64_t lead = tiling_.axes.size() == 2 ? tiles_.back() : 0;
     const auto rows_of = [&](const float* data, int64_t rows, int64_t stride, int64_t width,
                              int64_t tile) {
-      if (data == nullptr || rows * width <= kCachedElements || tile >= tile_count_)
+      if (data == nullptr || rows * width <= kCachedElements || tile >= tile_count_) {
         return Lookahead();
+      }
       const double share = static_cast<double>(rows) / tile_count_;
       return Lookahead{data + (static_cast<int64_t>(tile * share) * stride), stride, width,
                        static_cast<int64_t>(tiles.size() * share / planes_) + 1};
@@ -252,7 +253,7 @@ class WinogradKernel {
                        .pixel_stride = rows_between(across) * y.stride(0),
                        .addend_line_stride = rows_between(down) * finish.addend_stride};
     Odometer tile(tiles.begin, tiles_);
-    // A line of tiles differ only along the last axis.
+    // The tiles of a line differ only along the last axis.
     for_each_row(tiles, tiles_.back(), [&](int64_t /*index*/, Range line) {
       int64_t top = 0;
       for (int64_t left = line.size(); left != 0;
@@ -277,8 +278,8 @@ class WinogradKernel {
           const int64_t start = top + (i * rows_between(down)) + (j * rows_between(across));
           axes_[last].for_each_run(line, [&](Range run) {
             run.end = std::min(run.end, results(call, last));
-            if (run.size() > 0)
-              epilogue_.complete(call, {start + run.begin, start + run.end}, columns, task);
+            if (run.size() <= 0) return;
+            epilogue_.complete(call, {start + run.begin, start + run.end}, columns, task);
           });
         }
       }
