@@ -20,10 +20,13 @@ struct Choice {
   auto operator<=>(const Choice&) const = default;
 };
 
-// A product of typical size, as a convolution.
+// A product of typical size, as one group of a convolution.
 struct Job {
   Job(const Site& s, int64_t depth) : result(s.shape(s.result())), channels(depth) {
-    if (const Conv* conv = s.op<Conv>()) window = conv->window;
+    const Conv* conv = s.op<Conv>();
+    if (conv == nullptr) return;
+    window = conv->window;
+    result.back() = floor_div(result.back(), conv->groups);
   }
 
   Shape result;
@@ -70,17 +73,18 @@ std::vector<Choice> choices_for(const Site& s, const Tensor& weights, Precision 
   const Conv* conv = s.op<Conv>();
   // Whole numbers, as in a count or a stencil, give exact results only if multiplied as they are.
   const auto is_whole = [](float w) { return w == std::trunc(w); };
-  if ((conv != nullptr && conv->groups != 1) || weights.dims().back() <= cpu::kMostNarrowColumns ||
+  const Job job(s, weights.dims().end()[-2]);
+  const int64_t groups = conv != nullptr ? conv->groups : 1;
+  if (job.result.back().value() <= (groups == 1 ? cpu::kMostNarrowColumns : kPanelWidth / 2) ||
       std::ranges::all_of(weights.values<float>(), is_whole)) {
     return {Choice()};
   }
-  const Job job(s, weights.dims().end()[-2]);
   std::vector<Choice> choices;
   for (const Encoding encoding : {Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4}) {
     const bool is_direct = encoding == Encoding::Panels;
     if (!is_direct && (conv == nullptr || !conv->suits_winograd())) break;
     choices.push_back({encoding});
-    if (!s.type(s.operand(0)).dim(-1).is_constant()) continue;
+    if (groups != 1 || !s.type(s.operand(0)).dim(-1).is_constant()) continue;
     if (cpu::multiplies_in_pairs()) choices.push_back({encoding, Scaling::Balanced});
     if (precision == Precision::Fast) choices.push_back({encoding, Scaling::Int16});
   }

@@ -34,22 +34,22 @@ Ints places_of_taps(std::span<const int64_t> kernel, const Tiling& tiling) {
   return places;
 }
 
-// Each panel gets the planes of its columns, in blocks of `block_depth` that lie `block_stride`
+// Each panel of these filters gets its planes, in blocks of `block_depth` that lie `block_stride`
 // apart.
-void write_winograd(const Tensor& weights, const Tiling& tiling, float* panels, int64_t block_depth,
-                    int64_t plane_blocks, int64_t block_stride) {
+void write_winograd(const Tensor& weights, Range filters, const Tiling& tiling, float* panels,
+                    int64_t block_depth, int64_t plane_blocks, int64_t block_stride) {
   const int64_t columns = weights.dims().back();
   const int64_t channels = weights.dims().end()[-2];
   const int64_t depth = depth_of(weights, tiling);
   const Ints places = places_of_taps(std::span(weights.dims()).first(tiling.pieces.size()), tiling);
   const WinogradFunctions transform = winograd_functions(tiling);
   std::vector<float> taps(9 * depth * kPanelWidth);
-  for (int64_t first = 0; first < columns; first += kPanelWidth) {
+  for (int64_t first = filters.begin; first < filters.end; first += kPanelWidth) {
     const float* from = &weights.values<float>()[first];
     for (const int64_t place : places) {
       copy_to_panels(block_at(std::exchange(from, from + (channels * columns)), columns), channels,
-                     std::min(kPanelWidth, columns - first), &taps[place * channels * kPanelWidth],
-                     0);
+                     std::min(kPanelWidth, filters.end - first),
+                     &taps[place * channels * kPanelWidth], 0);
     }
     for (int64_t k = 0; k < depth; k += block_depth) {
       transform.weights(&taps[k * kPanelWidth], depth * kPanelWidth,
@@ -68,13 +68,14 @@ Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tilin
   const int64_t depth = depth_of(weights, tiling);
   Tensor encoded(DType::F32, {groups, panels, tiling.planes() * depth, kPanelWidth});
   float* to = encoded.mutable_values<float>().data();
-  if (!tiling.axes.empty()) {
-    write_winograd(weights, tiling, to, depth, 1, depth * kPanelWidth);
-    return encoded;
-  }
-  for (int64_t g = 0; g < groups; ++g, to += panels * depth * kPanelWidth) {
-    copy_to_panels(block_at(&weights.values<float>()[g * columns], groups * columns), depth,
-                   columns, to, depth * kPanelWidth);
+  for (int64_t g = 0; g < groups; ++g, to += encoded.size() / groups) {
+    if (tiling.axes.empty()) {
+      copy_to_panels(block_at(&weights.values<float>()[g * columns], groups * columns), depth,
+                     columns, to, depth * kPanelWidth);
+    } else {
+      write_winograd(weights, {g * columns, (g + 1) * columns}, tiling, to, depth, 1,
+                     depth * kPanelWidth);
+    }
   }
   return encoded;
 }
@@ -96,7 +97,8 @@ std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling,
   Tensor apart(DType::F32, {is_apart ? layout.panels * panel_stride : 0});
   float* floats = is_apart ? apart.mutable_values<float>().data() : to;
   if (is_winograd) {
-    write_winograd(weights, tiling, floats, layout.block_depth, layout.plane_blocks, block_size);
+    write_winograd(weights, {0, columns}, tiling, floats, layout.block_depth, layout.plane_blocks,
+                   block_size);
   }
   for (int64_t block = 0; block < layout.blocks; ++block) {
     const int64_t first = block % layout.plane_blocks * layout.block_depth;

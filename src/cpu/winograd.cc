@@ -82,6 +82,13 @@ Size plane_pitch(const Size& channels, int64_t pieces, const Size& columns) {
 // An odd number of cache lines puts the same place in neighbouring rows into different sets.
 int64_t spread_out(int64_t floats) { return round_up(floats, kPanelWidth) | kPanelWidth; }
 
+// What a task does for each of its tiles: some filters of one group, or all those of several.
+struct Share {
+  Range groups;
+  Range channels;
+  Range columns;
+};
+
 // Inputs: x [batch, spatial..., C] and the weights. Values, for each spatial axis: the pads
 // before, the results, and the tiles.
 class WinogradKernel {
@@ -92,6 +99,7 @@ class WinogradKernel {
         planes_(tiling_.planes()),
         pieces_(tiling_.piece_count()),
         axes_(axes_of(window_, tiling_)),
+        groups_(op.groups),
         scaling_(op.scaling),
         epilogue_(std::move(epilogue)),
         tiles_(window_.rank() + 1),
@@ -106,22 +114,27 @@ class WinogradKernel {
       row_strides_[axis] = row_strides_[axis + 1] * results(call, axis);
     }
     block_tiles_ = std::min(tile_count_, kBlockTiles);
-    const auto cost = static_cast<double>(planes_ * ((call.in[0].dim(-1) * pieces_) + 32));
-    grid_ = Grid(1, tile_count_, call.out[0].dim(1), cost, call.threads, kBlockTiles,
-                 call.out[0].dim(1));
+    channels_ = call.in[0].dim(-1) / groups_;
+    filters_ = call.out[0].dim(1) / groups_;
+    // To the grid, a group is one panel.
+    const int64_t columns = groups_ == 1 ? filters_ : groups_ * kPanelWidth;
+    const int64_t panels = groups_ == 1 ? 1 : ceil_div(filters_, kPanelWidth);
+    const auto cost = static_cast<double>(planes_ * ((channels_ * pieces_) + 32) * panels);
+    grid_ = Grid(1, tile_count_, columns, cost, call.threads, kBlockTiles, columns);
     return grid_.tasks();
   }
 
   void run(const Call& call, Task task) const {
     const Grid::Piece piece = grid_[task.index];
-    const int64_t pitch = plane_pitch(call.in[0].dim(-1), pieces_, piece.columns.size());
+    const Share share = share_of(piece.columns);
+    const int64_t pitch = plane_pitch(share.channels.size(), pieces_, share.columns.size());
     const Planes products{epilogue_.own_scratch<float>(task), pitch,
                           spread_out(pitch * (planes_ + 1))};
     const Planes inputs{products[1], pitch, products.tile_stride};
     for_each_block(piece.rows, block_tiles_, [&](Range tiles) {
-      transform_inputs(call, tiles, inputs);
-      multiply(call, tiles.size(), piece.columns, products, next_rows(call, tiles, piece.columns));
-      transform_outputs(call, tiles, piece.columns, products, task);
+      transform_inputs(call, tiles, share.channels, inputs);
+      multiply(call, tiles.size(), share, products, next_rows(call, tiles, share));
+      transform_outputs(call, tiles, share.columns, products, task);
     });
   }
 
@@ -130,11 +143,19 @@ class WinogradKernel {
     return call.values[window_.rank() + axis];
   }
 
-  void transform_inputs(const Call& call, Range tiles, const Planes& planes) const {
+  Share share_of(Range columns) const {
+    if (groups_ == 1) return {{0, 1}, {0, channels_}, columns};
+    const auto times = [&](int64_t size) {
+      return Range{columns.begin / kPanelWidth * size, columns.end / kPanelWidth * size};
+    };
+    return {times(1), times(channels_), times(filters_)};
+  }
+
+  void transform_inputs(const Call& call, Range tiles, Range channels, const Planes& planes) const {
     const TensorRef& x = call.in[0];
     const int64_t down = tiling_.axes.front();
     const int64_t across = tiling_.axes.back();
-    WinogradInput in{.channels = x.dim(-1),
+    WinogradInput in{.channels = channels.size(),
                      .line_stride = x.strides[down + 1] * axes_[down].step,
                      .pixel_stride = x.strides[across + 1] * axes_[across].step,
                      .plane_stride = planes.stride};
@@ -143,7 +164,7 @@ class WinogradKernel {
     for (int64_t index = 0; index < tiles.size(); ++index, tile.advance()) {
       in.planes = planes.first + (index * planes.tile_stride);
       for (int64_t left = pieces_; left != 0; --left, piece.advance(), in.planes += in.channels) {
-        int64_t offset = tile[0] * x.strides[0];
+        int64_t offset = (tile[0] * x.strides[0]) + channels.begin;
         bool is_inside = true;
         in.lines = {0, 1};
         for (int64_t a = 0; a < window_.rank(); ++a) {
@@ -169,7 +190,8 @@ class WinogradKernel {
 
   // The transforms do too little to hide the wait for a large tensor, so the products fetch about
   // what they will touch next: of the input, the output and its addend.
-  std::array<Lookahead, 3> next_rows(const Call& call, Range tiles, Range columns) const {
+  std::array<Lookahead, 3> next_rows(const Call& call, Range tiles, const Share& part) const {
+    const Range columns = part.columns;
     constexpr int64_t kCachedElements = 256 << 10;
     const TensorRef& x = call.in[0];
     const TensorRef& y = call.out[0];
@@ -185,51 +207,59 @@ class WinogradKernel {
     };
     const Finish finish = epilogue_.finish(call).from(0, columns.begin);
     return {
-        rows_of(x.as<float>(), x.size(0, x.rank() - 1), x.stride(-2), x.dim(-1),
-                tiles.end + (lead * 3 / 2)),
+        rows_of(x.as<float>() + part.channels.begin, x.size(0, x.rank() - 1), x.stride(-2),
+                part.channels.size(), tiles.end + (lead * 3 / 2)),
         rows_of(y.as<float>() + columns.begin, y.dim(0), y.stride(0), columns.size(),
                 tiles.begin + lead),
         rows_of(finish.addend, y.dim(0), finish.addend_stride, columns.size(), tiles.begin + lead)};
   }
 
-  // The inputs are one plane further on. Scaled rows lie after all the tiles.
-  void multiply(const Call& call, int64_t tiles, Range columns, const Planes& planes,
+  // The inputs are one plane further on. Scaled rows lie after all the tiles. A plane has several
+  // groups or several blocks, never both.
+  void multiply(const Call& call, int64_t tiles, const Share& share, const Planes& planes,
                 std::array<Lookahead, 3> ahead) const {
+    const TensorRef& w = call.in[1];
     const bool is_scaled = scaling_ != Scaling::None;
-    const int64_t depth = call.in[0].dim(-1) * pieces_;
-    const ScaledLayout layout(scaling_, is_scaled ? depth : 1, call.out[0].dim(1), planes_);
+    const int64_t depth = channels_ * pieces_;
+    const ScaledLayout layout(scaling_, is_scaled ? depth : 1, filters_, planes_);
     const int64_t block_stride = is_scaled ? layout.block_stride() : depth * kPanelWidth;
+    const int64_t parts = layout.plane_blocks * share.groups.size();
+    const int64_t part_stride = is_scaled ? block_stride : w.stride(0);
     float* scaled = planes.first + (block_tiles_ * planes.tile_stride);
     Product p{.rows = tiles,
-              .columns = columns.size(),
+              .columns = share.columns.size() / share.groups.size(),
               .depth = is_scaled ? layout.block_words : depth,
               .a_row_stride = is_scaled ? spread_out(layout.block_words) : planes.tile_stride,
               .b_panel_stride = layout.blocks * block_stride,
               .c_row_stride = planes.tile_stride};
     auto* scales = reinterpret_cast<RowScale*>(scaled + (tiles * p.a_row_stride));
-    const float* weights = call.in[1].as<float>() + strip_at(columns.begin, p.b_panel_stride);
-    const float* factors = call.in[1].as<float>() + (is_scaled ? layout.factors(0) : 0);
+    const float* weights = w.as<float>() + (share.groups.begin * part_stride) +
+                           strip_at(share.columns.begin % filters_, p.b_panel_stride);
+    const float* factors = w.as<float>() + (is_scaled ? layout.factors(0) : 0);
     const int64_t factor_stride = layout.factors(1) - layout.factors(0);
     p.next_b = weights;
     for (int64_t plane = 0; plane < planes_; ++plane) {
-      p.c = planes[plane];
       for (Lookahead& rows : ahead) rows.fetch();
-      for (int64_t block = 0; block < layout.plane_blocks; ++block) {
-        p.a = planes[plane + 1];
+      const float* next_plane =
+          weights + ((plane + 1 < planes_ ? plane + 1 : 0) * layout.plane_blocks * block_stride);
+      for (int64_t part = 0; part < parts; ++part) {
         if (is_scaled) {
-          const int64_t first = block * layout.block_depth;
-          functions_.rows({p.a + first, planes.tile_stride, tiles,
+          const int64_t first = part * layout.block_depth;
+          functions_.rows({planes[plane + 1] + first, planes.tile_stride, tiles,
                            std::clamp<int64_t>(depth - first, 0, layout.block_depth), p.depth,
                            factors, scaled, p.a_row_stride, scales});
           factors += factor_stride;
           for (int64_t k = 0; k < factor_stride; k += kPanelWidth) __builtin_prefetch(factors + k);
           p.a = scaled;
           p.scales = scales;
+          p.c = planes[plane];
+          p.accumulates = part != 0;
+        } else {
+          p.a = planes[plane + 1] + (part * channels_);
+          p.c = planes[plane] + (part * filters_);
         }
-        const bool is_last = plane + 1 == planes_ && block + 1 == layout.plane_blocks;
         p.b = p.next_b;
-        p.next_b = is_last ? weights : p.b + block_stride;
-        p.accumulates = block != 0;
+        p.next_b = part + 1 < parts ? p.b + part_stride : next_plane;
         functions_.multiply(p);
       }
     }
@@ -291,6 +321,7 @@ class WinogradKernel {
   int64_t planes_;
   int64_t pieces_;
   std::vector<Axis> axes_;
+  int64_t groups_;
   Scaling scaling_;
   Epilogue epilogue_;
   WinogradFunctions transform_ = winograd_functions(tiling_);
@@ -299,6 +330,8 @@ class WinogradKernel {
   // For the batch, and then each spatial axis.
   Ints tiles_;
   Ints row_strides_;
+  int64_t channels_ = 0;  // of one group
+  int64_t filters_ = 0;
   int64_t tile_count_ = 0;
   int64_t block_tiles_ = 0;
   Grid grid_;
@@ -310,7 +343,7 @@ void lower_winograd(const Conv& op, const Operand& weights, Lowering& l) {
   const Tiling tiling(op.window, op.encoding);
   const Operand x = l.dense_rows(l.input(0));
   const Dim tiles = x.dim(0) * element_count(tiling.tiles);
-  const Dim depth = x.dim(-1) * tiling.piece_count();
+  const Dim depth = floor_div(x.dim(-1), op.groups) * tiling.piece_count();
   Dim floats =
       (plane_pitch<Dim>(x.dim(-1), tiling.piece_count(), op.columns) * (tiling.planes() + 1)) +
       kPanelWidth;

@@ -45,9 +45,11 @@ void expect_product(Generator& g, Product op, const Array& x, const Array& w, co
   if (op.encoding != Encoding::Plain) {
     op.columns = w.dims.back();
     Window window;
-    if constexpr (std::is_same_v<Product, Conv>) window = op.window;
+    int64_t groups = 1;
+    if constexpr (std::is_same_v<Product, Conv>)
+      std::tie(window, groups) = std::tie(op.window, op.groups);
     const Tiling tiling(window, op.encoding);
-    stored = op.scaling == Scaling::None ? cpu::encode_weights(stored, 1, tiling)
+    stored = op.scaling == Scaling::None ? cpu::encode_weights(stored, groups, tiling)
                                          : cpu::encode_scaled(stored, tiling, op.scaling).value();
   }
   // The error of rounding to integers, which Winograd's transforms magnify.
@@ -244,6 +246,15 @@ TEST(Conv, WinogradAlongLongDilatedLines) {
     Sliding s;
     s.add_axis(length, kernel, 1, dilation, (kernel - 1) * dilation, 0);
     expect_convolution(g, s, 1, 16, 20, Encoding::Winograd4);
+  });
+}
+
+TEST(Conv, WinogradInGroups) {
+  for_each_seed(16, [](Generator& g) {
+    const Sliding s = Sliding::square(g, g.pick({6, 24}), 3, 1);
+    const Ints sizes{g.integer(2, 9), g.size(26), g.size(36)};
+    expect_convolution(g, s, sizes[0], sizes[1], sizes[2],
+                       g.pick({Encoding::Winograd2, Encoding::Winograd4}));
   });
 }
 

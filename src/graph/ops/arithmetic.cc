@@ -206,7 +206,8 @@ bool Conv::is_depthwise(int64_t channels, int64_t filters) const {
 }
 
 bool Conv::suits_winograd() const {
-  return groups == 1 && !Tiling(window, Encoding::Winograd2).axes.empty();
+  const Tiling tiling(window, Encoding::Winograd2);
+  return !tiling.axes.empty() && (groups == 1 || tiling.piece_count() == 1);
 }
 
 bool Conv::suits_late_winograd() const {
@@ -243,14 +244,13 @@ Types Conv::infer(Inference& in) const {
       in.require_equal(in[1].dim(axis), window.kernel[axis], "the sizes of window and weights");
     }
     in.require_equal(channels, in[1].dim(-2) * groups, "the channels of input and weights");
-  } else if (is_winograd) {
-    require_panels(in, DType::F32, 1, columns, channels * tiling.piece_count() * tiling.planes());
-  } else if (in[1].dim(0) == 1 && is_depthwise(columns, columns)) {
+  } else if (!is_winograd && in[1].dim(0) == 1 && is_depthwise(columns, columns)) {
     in.require_equal(channels, columns, "the channels of input and weights");
     require_panels(in, DType::F32, 1, columns, group_filters * window.taps());
   } else {
     const Dim group_channels = share_of(in, channels, groups, "channels");
-    require_panels(in, DType::F32, groups, group_filters, group_channels * window.taps());
+    require_panels(in, DType::F32, groups, group_filters,
+                   group_channels * tiling.piece_count() * tiling.planes());
   }
   return {infer_epilogue(epilogue, {DType::F32, shape}, in, 2)};
 }
