@@ -113,8 +113,8 @@ def test_an_enlarged_output_is_transposed_while_it_is_small():
 
 
 def test_tokens_that_become_an_image_stay_channels_last():
-    text = """g (float[2, 6, 4] x) => (y) { t = Transpose<perm = [0, 2, 1]>(x)  i = Reshape(t, image)
-        n = Neg(i)  j = Concat<axis = 1>(i, n)  y = Conv(j, w) }"""
+    text = """g (float[2, 6, 4] x) => (y) { t = Transpose<perm = [0, 2, 1]>(x)
+        i = Reshape(t, image)  n = Neg(i)  j = Concat<axis = 1>(i, n)  y = Conv(j, w) }"""
     graph = graph_of(text, {"x": normal(2, 6, 4)}, image=ints(2, 4, 2, 3), w=normal(5, 8, 1, 1))
     assert graph.index("Transpose(") > graph.index("Conv(")
 
@@ -135,8 +135,8 @@ def test_growing_lists_of_features_are_nested():
     [("a, b, z", True), ("z, a, b", True), ("b, a, z", False), ("a, z, b", False)],
 )
 def test_a_split_that_is_joined_again_is_not_copied(parts, joins):
-    text = f"""g (float[n, 6] x) => (y) {{
-        e = Exp(x)  a, b = Split<axis = 1>(e, sizes)  z = Neg(b)  y = Concat<axis = 1>({parts}) }}"""
+    text = f"""g (float[n, 6] x) => (y) {{ e = Exp(x)
+        a, b = Split<axis = 1>(e, sizes)  z = Neg(b)  y = Concat<axis = 1>({parts}) }}"""
     graph = graph_of(text, {"x": normal(3, 6)}, sizes=ints(2, 4))
     assert graph.count("Slice(") == (1 if joins else 2)
 
