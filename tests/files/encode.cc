@@ -20,16 +20,22 @@ Window window_of(const Tensor& x, const Tensor& w) {
   return window;
 }
 
-Op product(const Window& window, int64_t columns, Encoding encoding, Scaling scaling) {
+Op product(const Window& window, int64_t groups, int64_t columns, Encoding encoding,
+           Scaling scaling) {
   if (window.rank() == 0)
     return MatMul{.encoding = encoding, .columns = columns, .scaling = scaling};
-  return Conv{.window = window, .encoding = encoding, .columns = columns, .scaling = scaling};
+  return Conv{.window = window,
+              .groups = groups,
+              .encoding = encoding,
+              .columns = columns,
+              .scaling = scaling};
 }
 
-Tensor encoded(const Tensor& w, const Window& window, Encoding encoding, Scaling scaling) {
+Tensor encoded(const Tensor& w, const Window& window, int64_t groups, Encoding encoding,
+               Scaling scaling) {
   const Tiling tiling(window, encoding);
   if (scaling != Scaling::None) return cpu::encode_scaled(w, tiling, scaling).value();
-  return encoding == Encoding::Plain ? w : cpu::encode_weights(w, 1, tiling);
+  return encoding == Encoding::Plain ? w : cpu::encode_weights(w, groups, tiling);
 }
 
 void save(const Tensor& x, const Tensor& w, Encoding encoding, Scaling scaling,
@@ -37,8 +43,10 @@ void save(const Tensor& x, const Tensor& w, Encoding encoding, Scaling scaling,
   Module module{.inputs = {{.name = "x"}}, .outputs = {{.name = "y"}}};
   Builder b(module.graph);
   const Window window = window_of(x, w);
-  b.output(b.add(product(window, w.dims().back(), encoding, scaling),
-                 {b.input(x.type()), b.constant(encoded(w, window, encoding, scaling))}));
+  const int64_t groups = x.dims().back() / w.dims().end()[-2];
+  if (groups != 1 && scaling != Scaling::None) return;
+  b.output(b.add(product(window, groups, w.dims().back(), encoding, scaling),
+                 {b.input(x.type()), b.constant(encoded(w, window, groups, encoding, scaling))}));
   save_module(module, path, {.durable = false});
 }
 

@@ -238,20 +238,27 @@ def encodings(encoder):
         windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[:-2], axes)
         return np.tensordot(windows, np.moveaxis(w, -2, 0), len(axes) + 1)
 
+    def in_two_groups(x, w):
+        return np.concatenate([*map(convolved, np.split(x, 2, -1), np.split(w, 2, -1))], -1)
+
     # No transformed weight may be near zero, or its column is too sparse to be balanced.
     filters = normal(3, 3, 1, 1) * (normal(5, 10) + np.sign(normal(5, 10)))
-    for stem, x, w, multiply in [
-        ("conv", normal(1, 5, 3, 5), filters, convolved),
-        ("line", normal(1, 9, 5), normal(5, 1, 1) * filters[0, 0], convolved),  # in two pieces
-        ("matmul", normal(9, 10), normal(10, 17), np.matmul),
-        ("deep", normal(1, 769), normal(769, 10), np.matmul),  # scaled in several blocks
+    long_filters = filters[:, 0, :1, :1] * (normal(130, 5) + np.sign(normal(130, 5)))
+    # The last two are scaled in several blocks. The pattern says which forms to keep.
+    for stem, x, w, multiply, forms in [
+        ("conv", normal(1, 5, 3, 5), filters, convolved, "*"),
+        ("line", normal(1, 9, 5), normal(5, 1, 1) * filters[0, 0], convolved, "*-e[23]-*"),
+        ("groups", normal(1, 5, 3, 2), normal(3, 3, 1, 6), in_two_groups, "*-e2-*"),
+        ("matmul", normal(9, 10), normal(10, 17), np.matmul, "*"),
+        ("deep", normal(1, 769), normal(769, 10), np.matmul, "*-s[12].*"),
+        ("deep-line", normal(1, 3, 130), long_filters, convolved, "*-e2-s1.*"),
     ]:
         np.savez(arrays := FOLDER / "arrays.npz", x=x, w=w)
         subprocess.run([encoder, arrays, FOLDER / stem], check=True)
         arrays.unlink()
         for path in FOLDER.glob(f"{stem}-e*.ingot"):
             scaling = int(path.stem.rpartition("-s")[2])
-            if stem == "deep" and scaling == 0:
+            if not path.match(forms):
                 path.unlink()
                 continue
             y = np.float32(multiply(np.float64(x), w))

@@ -135,6 +135,15 @@ void require_scaled(Inference& in, const Product& op, const Dim& depth, int64_t 
                    "the sizes of the input and the weights");
 }
 
+// Rounding errors grow with the length of a sum, and Winograd's transform magnifies them. Along one
+// axis blocks are short, as models of speech magnify those errors far more again.
+int64_t most_block_depth(Scaling scaling, int64_t planes) {
+  constexpr int64_t kMostLinePlanes = 6;
+  constexpr int64_t kMostLineDepth = 129;
+  if (scaling == Scaling::Int16) return ScaledLayout::kMostInt16Depth;
+  return planes != 1 && planes <= kMostLinePlanes ? kMostLineDepth : ScaledLayout::kMostDepth;
+}
+
 // Of one group.
 Dim share_of(Inference& in, const Dim& all, int64_t groups, std::string_view what) {
   if (groups < 1) throw InvalidModel("a convolution cannot have {} groups", groups);
@@ -147,7 +156,7 @@ Dim share_of(Inference& in, const Dim& all, int64_t groups, std::string_view wha
 
 ScaledLayout::ScaledLayout(Scaling scaling, int64_t depth, int64_t columns, int64_t planes)
     : panels(ceil_div(columns, kPanelWidth)),
-      plane_blocks(ceil_div(depth, scaling == Scaling::Int16 ? kMostInt16Depth : kMostDepth)),
+      plane_blocks(ceil_div(depth, most_block_depth(scaling, planes))),
       blocks(planes * plane_blocks),
       block_words(round_up(ceil_div(depth, plane_blocks * (scaling == Scaling::Int16 ? 2 : 1)), 3)),
       block_depth(block_words * (scaling == Scaling::Int16 ? 2 : 1)) {}
