@@ -201,15 +201,14 @@ Replacement normalize_channels_last(Site& s) {
   }
   const auto joined = s.producer<Reshape>(s.operand(0));
   const auto turned = s.producer<Transpose>(joined ? joined->input(0) : s.operand(0));
-  if (!turned) return std::nullopt;
+  if (!turned || s.rank(turned->input(0)) < 3) return std::nullopt;
   const Shape shape = s.shape(turned->input(0));
   const Shape rows = s.shape(s.result());
   Ints channels_first = identity_permutation(std::ssize(shape));
-  if (shape.size() > 2)
-    std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
+  std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
   const int64_t channels = shape.back().known().value_or(0);
   const int64_t groups = rows[1].known().value_or(0);
-  if (shape.size() < 3 || turned->op.permutation != channels_first || rows[0] != shape[0] ||
+  if (turned->op.permutation != channels_first || rows[0] != shape[0] ||
       channels < kLeastChannels || groups == 0 || channels % groups != 0) {
     return std::nullopt;
   }

@@ -19,8 +19,8 @@ std::string instruction_set();
 // Applies to what is lowered from now on. Throws InvalidArgument if it is not in the list.
 void use_instruction_set(std::string_view name);
 
-// Whether products of scaled weights trade multiplications for additions (see cpu/scaling.h), and
-// if so how the tile of floats gets the left operand. The two ways give the same bits.
+// Whether products of scaled weights trade multiplications for additions, as Winograd's inner
+// product does (see cpu/scaling.h).
 bool multiplies_in_pairs();
 
 // Whether the instruction set has VNNI's integer dot products (see cpu/simd/dot-inl.h).

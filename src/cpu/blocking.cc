@@ -219,9 +219,9 @@ void Multiplier::run_scaled(const Product& left, const float* weights, Range row
         p.next_b = block + 1 < blocks.end ? p.b + layout.block_stride() : after;
         p.accumulates = block != 0;
         // As where a wide window lies in the padding.
-        const bool adds_nothing = std::all_of(p.scales, p.scales + p.rows,
-                                              [](RowScale scale) { return scale.inverse == 0; });
-        if (adds_nothing && p.accumulates && block + 1 != layout.blocks) continue;
+        const auto is_zero = [](RowScale scale) { return scale.inverse == 0; };
+        const bool only_adds = p.accumulates && block + 1 != layout.blocks;
+        if (only_adds && std::all_of(p.scales, p.scales + p.rows, is_zero)) continue;
         p.finish =
             block + 1 == layout.blocks ? epilogue_.finish(call).from(rows.begin, column) : Finish();
         multiply_(p);
