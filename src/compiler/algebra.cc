@@ -37,10 +37,16 @@ const Node* weighted_product(const Site& s, ValueId value) {
   const bool is_product =
       is_bare(s.graph().made_by<Conv>(value)) || is_bare(s.graph().made_by<MatMul>(value));
   const Node* node = is_product && s.is_private(value) ? s.graph().producer(value) : nullptr;
-  return node != nullptr && s.known(node->inputs[1]) != nullptr ? node : nullptr;
+  const Tensor* weights = node != nullptr ? s.known(node->inputs[1]) : nullptr;
+  return weights != nullptr && !are_small_and_whole(*weights) ? node : nullptr;
 }
 
 }  // namespace
+
+bool are_small_and_whole(const Tensor& weights) {
+  const auto is_whole = [](float w) { return std::abs(w) <= 0x1p24F && w == std::trunc(w); };
+  return weights.dtype() == DType::F32 && std::ranges::all_of(weights.values<float>(), is_whole);
+}
 
 // x + 0, x - 0, x * 1, x / 1 => x
 Replacement drop_neutral(Site& s) {

@@ -37,6 +37,11 @@ std::vector<Pass> builtin_passes(const Module& module) {
       {"add-quantized", "Adds dequantised values with one scale each", add_quantized},
       {"multiply-quantized", "Multiplies dequantised values as integers", multiply_quantized},
   };
+  std::vector<Rewrite> bytes{
+      {"tabulate-bytes", "Makes any function from a byte to a byte a table", tabulate_bytes},
+      {"quantize-early", "Joins, pools and moves bytes in place of floats", quantize_early},
+      {"join-rounding", "Keeps the steps that make a byte together", join_rounding},
+  };
   std::vector<Rewrite> fuse{
       views,
       {"transpose-before-resize", "Transposes an image while it is small", transpose_before_resize},
@@ -52,7 +57,7 @@ std::vector<Pass> builtin_passes(const Module& module) {
        pack_weights(module.precision)},
   };
   if (module.device != Device::Cpu) {
-    integers = encode = {};  // they suit only the CPU's kernels
+    integers = bytes = encode = {};  // they suit only the CPU's kernels
     simplify.push_back({"expand-blocks", "Turns quantised weights into floats", expand_blocks});
   } else {
     simplify.push_back({"normalize-channels-last", "Spares instance and group norms two Transposes",
@@ -60,6 +65,7 @@ std::vector<Pass> builtin_passes(const Module& module) {
   }
   return {{"simplify", 3, std::move(simplify)},
           {"integers", 1, std::move(integers)},
+          {"bytes", 1, std::move(bytes)},
           {"fuse", 3, std::move(fuse)},
           {"encode", 1, std::move(encode)}};
 }

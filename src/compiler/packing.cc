@@ -1,5 +1,6 @@
 // Puts constant weights in the encoding that the kernels read fastest.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 
@@ -23,6 +24,10 @@ struct Choice {
 // A product of typical size, as one group of a convolution.
 struct Job {
   Job(const Site& s, int64_t depth) : result(s.shape(s.result())), channels(depth) {
+    if (const auto* integers = s.op<IntegerConv>()) {
+      window = integers->window;
+      is_of_bytes = true;
+    }
     const Conv* conv = s.op<Conv>();
     if (conv == nullptr) return;
     window = conv->window;
@@ -32,6 +37,7 @@ struct Job {
   Shape result;
   int64_t channels;
   Window window;
+  bool is_of_bytes = false;
 
   // An estimate, in cycles of a core. It must not depend on the number of threads, as the choice
   // decides how results round.
@@ -49,10 +55,15 @@ struct Job {
     const bool is_int16 = choice.scaling == Scaling::Int16;
     double steps = depth + 2;
     double row_cost = 0;
-    if (choice.scaling != Scaling::None) {
+    double weight_bytes = is_int16 ? 2 : 4;
+    if (is_of_bytes && !is_int16) {
+      steps = (cpu::byte_multiply_add_cost() * depth) + 2;
+      weight_bytes = 1;
+    } else if (choice.scaling != Scaling::None) {
       const double blocks = is_int16 ? std::ceil(depth / ScaledLayout::kMostInt16Depth) : 1;
       steps = (1.02 * cpu::multiply_add_cost(choice.scaling) * depth) + (4 * blocks);
       row_cost = ((is_int16 ? 400 : 200) * blocks) + (depth * (planes == 1 && pieces > 1 ? 10 : 6));
+      if (is_of_bytes) row_cost = (100 * blocks) + depth;
     }
     if (planes != 1) {
       constexpr double kElementCost = 7;  // of transforming, in multiply-adds
@@ -63,7 +74,7 @@ struct Job {
 
     const double speed = cpu::multiply_adds_per_cycle();
     const double arithmetic = rows * ((steps * columns) + row_cost) / speed;
-    const double reading = planes * depth * columns * (is_int16 ? 2 : 4) / kBytesPerCycle;
+    const double reading = planes * depth * columns * weight_bytes / kBytesPerCycle;
     return std::max(arithmetic, reading) + (0.1 * std::min(arithmetic, reading));
   }
 };
@@ -71,12 +82,10 @@ struct Job {
 // The quickest first.
 std::vector<Choice> choices_for(const Site& s, const Tensor& weights, Precision precision) {
   const Conv* conv = s.op<Conv>();
-  // Whole numbers, as in a count or a stencil, give exact results only if multiplied as they are.
-  const auto is_whole = [](float w) { return w == std::trunc(w); };
   const Job job(s, weights.dims().end()[-2]);
   const int64_t groups = conv != nullptr ? conv->groups : 1;
   if (job.result.back().value() <= (groups == 1 ? cpu::kMostNarrowColumns : kPanelWidth / 2) ||
-      std::ranges::all_of(weights.values<float>(), is_whole)) {
+      are_small_and_whole(weights)) {
     return {Choice()};
   }
   std::vector<Choice> choices;
@@ -121,6 +130,61 @@ Replacement encode_late(Site& s, Conv op) {
   return s.add(op, s.node().inputs);
 }
 
+// Panels [1, panels, taps * words, 4 * kPanelWidth] as [kernel..., channels, columns].
+ValueId unpacked(Site& s, ValueId panels, const IntegerConv& op, int64_t channels) {
+  const Shape shape = s.shape(panels);
+  const ValueId rows = s.transpose(
+      s.reshape(panels, {shape[1], shape[2], kPanelWidth, kBytesPerWord}), {1, 3, 0, 2});
+  const ValueId matrix = s.reshape(rows, {shape[2] * kBytesPerWord, shape[1] * kPanelWidth});
+  Shape filters = to_shape(op.window.kernel);
+  filters.insert(filters.end(), {channels, op.columns});
+  return s.reshape(s.slice(matrix, 1, 0, op.columns), filters);
+}
+
+// The size of the largest sum that these filters can give of any bytes.
+int64_t largest_sum(const Tensor& weights) {
+  const int64_t columns = weights.dims().back();
+  Ints positive(columns);
+  Ints negative(columns);
+  const int8_t* w = weights.values<int8_t>().data();
+  for (int64_t row = weights.size() / columns; row != 0; --row, w += columns) {
+    for (int64_t n = 0; n < columns; ++n) {
+      positive[n] += std::max<int8_t>(w[n], 0);
+      negative[n] -= std::min<int8_t>(w[n], 0);
+    }
+  }
+  return 255 * std::max(std::ranges::max(positive), std::ranges::max(negative));
+}
+
+// Gives Winograd weights to a convolution of bytes, where that is quicker and still exact.
+Replacement encode_exactly(Site& s, IntegerConv op) {
+  const Tensor* panels = s.known(s.operand(1));
+  const std::optional<int64_t> channels = s.shape(s.operand(0)).back().known();
+  if (op.encoding != Encoding::Panels || !op.suits_winograd() || panels == nullptr ||
+      panels->size() == 0 || !channels || !op.columns.is_constant()) {
+    return std::nullopt;
+  }
+  const Job job(s, *channels);
+  const auto cycles = [&](Encoding encoding) {
+    return encoding == Encoding::Panels ? job.cycles({})
+                                        : 1.1 * job.cycles({encoding, Scaling::Int16});
+  };
+  std::array encodings{Encoding::Panels, Encoding::Winograd2, Encoding::Winograd4};
+  std::ranges::stable_sort(encodings, {}, cycles);
+  for (const Encoding encoding : encodings) {
+    if (encoding == Encoding::Panels) break;
+    op.encoding = encoding;
+    const Tensor* bytes = s.known(unpacked(s, s.operand(1), op, *channels));
+    if (bytes == nullptr || largest_sum(*bytes) > op.most_winograd_sum()) continue;
+    Tensor reals(DType::F32, bytes->dims());
+    std::ranges::copy(bytes->values<int8_t>(), reals.mutable_values<float>().begin());
+    Values inputs = s.node().inputs;
+    inputs[1] = s.constant(cpu::encode_exact(reals, Tiling(op.window, encoding)));
+    return s.add(op, inputs);
+  }
+  return std::nullopt;
+}
+
 class Packer {
  public:
   explicit Packer(Precision precision) : precision_(precision) {}
@@ -130,6 +194,7 @@ class Packer {
       return s.known(s.operand(1)) != nullptr ? pack(s, *conv) : encode_late(s, *conv);
     }
     if (const auto* product = s.op<MatMul>()) return pack(s, *product);
+    if (const auto* conv = s.op<IntegerConv>()) return encode_exactly(s, *conv);
     if (const auto* attention = s.op<Attention>()) return round_operands(s, *attention);
     return std::nullopt;
   }

@@ -19,6 +19,9 @@ Replacement transpose_before_resize(Site& s);
 Replacement normalize_channels_last(Site& s);
 
 // algebra.cc
+// Weights like these, as in a count or a stencil, give exact results only if multiplied as they
+// are.
+bool are_small_and_whole(const Tensor& weights);
 Replacement drop_neutral(Site& s);
 Replacement expand_power(Site& s);
 Replacement fold_into_weights(Site& s);
@@ -46,6 +49,11 @@ Replacement expand_blocks(Site& s);
 Replacement make_bytes_unsigned(Site& s);
 Replacement add_quantized(Site& s);
 Replacement multiply_quantized(Site& s);
+
+// bytes.cc
+Replacement tabulate_bytes(Site& s);
+Replacement quantize_early(Site& s);
+Replacement join_rounding(Site& s);
 
 // fusion.cc
 Replacement fuse_epilogue(Site& s);

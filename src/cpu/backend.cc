@@ -88,13 +88,13 @@ std::string instruction_set() { return std::string(present().name); }
 
 int multiply_adds_per_cycle() { return present().multiply_adds; }
 
-bool has_vnni() {
 #if HWY_ARCH_X86
-  return present().target == HWY_AVX3 && __builtin_cpu_supports("avx512vnni");
+bool has_vnni() { return present().target == HWY_AVX3 && __builtin_cpu_supports("avx512vnni"); }
+bool has_vbmi() { return present().target == HWY_AVX3 && __builtin_cpu_supports("avx512vbmi"); }
 #else
-  return false;
+bool has_vnni() { return false; }
+bool has_vbmi() { return false; }
 #endif
-}
 
 double multiply_add_cost(Scaling scaling) {
   if (scaling == Scaling::None) return 1;
@@ -103,6 +103,11 @@ double multiply_add_cost(Scaling scaling) {
   if (has_vnni()) return paired / 2;
   // A multiplication and an addition, which AVX-512 runs on the same two ports.
   return !HWY_ARCH_X86 ? 1.5 : present().target == HWY_AVX3 ? 1 : 0.6;
+}
+
+// Without VNNI they are widened to 16 bits.
+double byte_multiply_add_cost() {
+  return has_vnni() ? 0.25 : 1.3 * multiply_add_cost(Scaling::Int16);
 }
 
 bool multiplies_in_pairs() { return present().pairs; }

@@ -25,10 +25,14 @@ bool multiplies_in_pairs();
 
 // Whether the instruction set has VNNI's integer dot products (see cpu/simd/dot-inl.h).
 bool has_vnni();
+// The same for VBMI's permutations of bytes.
+bool has_vbmi();
 
 // The float32 multiply-adds in a cycle of the cores that usually have the instruction set.
 int multiply_adds_per_cycle();
 // The time of a multiply-add of scaled operands, over that of an ordinary one.
 double multiply_add_cost(Scaling scaling);
+// The same for bytes.
+double byte_multiply_add_cost();
 
 }  // namespace ingot::cpu

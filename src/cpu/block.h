@@ -26,6 +26,12 @@ Block block_at(const T* data, int64_t row_stride, int64_t column_stride = 1) {
   return {reinterpret_cast<std::byte*>(const_cast<T*>(data)), row_stride, column_stride};
 }
 
+// What is known of a program's input before it runs.
+struct Input {
+  DType dtype = DType::F32;
+  bool is_number = false;  // the same for all elements
+};
+
 // The result may be one of the arguments.
 using BlockFunction = void (*)(const Block* args, const Block& result, int64_t rows,
                                int64_t columns);
@@ -40,8 +46,8 @@ BlockFunction vector_function(Fn fn, DType argument, DType result);
 // argument. The other arguments follow in their order.
 BlockFunction vector_function(std::span<const Fn> chain, DType argument, DType result);
 
-// On plain loops, for every function and dtype. They take one row, with column strides of 1, or 0
-// in the second of two arguments.
+// On plain loops, for every function but Lookup and every dtype. They take one row, with column
+// strides of 1, or 0 in the second of two arguments.
 BlockFunction scalar_function(Fn fn, DType argument);
 // Null for a storage type unless the other is F32, F64 or I64.
 BlockFunction cast_function(Fn fn, DType from, DType to);

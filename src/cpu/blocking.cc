@@ -108,7 +108,7 @@ void describe_product(Launch& launch, Storage storage) {
   } else if (storage == Storage::Bytes) {
     launch.name += " int8";
     launch.flops = launch.flops * kBytesPerWord;
-    launch.arithmetic = {"int8", has_vnni() ? 4 : 1 / multiply_add_cost(Scaling::Int16)};
+    launch.arithmetic = {"int8", 1 / byte_multiply_add_cost()};
   }
 }
 

@@ -242,6 +242,11 @@ void lower(const Conv& op, Lowering& l) {
 
 template <>
 void lower(const IntegerConv& op, Lowering& l) {
+  if (tile_size(op.encoding) != 1) {
+    return lower_winograd(
+        {op.window, 1, op.encoding, op.columns.value(), op.epilogue, Scaling::Int16},
+        l.dense_input(1), l);
+  }
   lower_direct({.window = op.window, .groups = op.groups, .epilogue = op.epilogue}, Storage::Bytes,
                as_words(l, l.input(0)), as_words(l, l.input(1)), l);
 }

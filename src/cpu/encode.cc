@@ -36,13 +36,13 @@ Ints places_of_taps(std::span<const int64_t> kernel, const Tiling& tiling) {
 
 // Each panel of these filters gets its planes, in blocks of `block_depth` that lie `block_stride`
 // apart.
-void write_winograd(const Tensor& weights, Range filters, const Tiling& tiling, float* panels,
-                    int64_t block_depth, int64_t plane_blocks, int64_t block_stride) {
+void write_winograd(const Tensor& weights, Range filters, const Tiling& tiling,
+                    const WinogradFunctions& transform, float* panels, int64_t block_depth,
+                    int64_t plane_blocks, int64_t block_stride) {
   const int64_t columns = weights.dims().back();
   const int64_t channels = weights.dims().end()[-2];
   const int64_t depth = depth_of(weights, tiling);
   const Ints places = places_of_taps(std::span(weights.dims()).first(tiling.pieces.size()), tiling);
-  const WinogradFunctions transform = winograd_functions(tiling);
   std::vector<float> taps(9 * depth * kPanelWidth);
   for (int64_t first = filters.begin; first < filters.end; first += kPanelWidth) {
     const float* from = &weights.values<float>()[first];
@@ -60,27 +60,9 @@ void write_winograd(const Tensor& weights, Range filters, const Tiling& tiling, 
   }
 }
 
-}  // namespace
-
-Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tiling) {
-  const int64_t columns = weights.dims().back() / groups;
-  const int64_t panels = ceil_div(columns, kPanelWidth);
-  const int64_t depth = depth_of(weights, tiling);
-  Tensor encoded(DType::F32, {groups, panels, tiling.planes() * depth, kPanelWidth});
-  float* to = encoded.mutable_values<float>().data();
-  for (int64_t g = 0; g < groups; ++g, to += encoded.size() / groups) {
-    if (tiling.axes.empty()) {
-      copy_to_panels(block_at(&weights.values<float>()[g * columns], groups * columns), depth,
-                     columns, to, depth * kPanelWidth);
-    } else {
-      write_winograd(weights, {g * columns, (g + 1) * columns}, tiling, to, depth, 1,
-                     depth * kPanelWidth);
-    }
-  }
-  return encoded;
-}
-
-std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling, Scaling scaling) {
+std::optional<Tensor> encode_blocks(const Tensor& weights, const Tiling& tiling, Scaling scaling,
+                                    const WinogradFunctions& transform,
+                                    const ScalingFunctions& functions) {
   const int64_t columns = weights.dims().back();
   const int64_t depth = depth_of(weights, tiling);
   const bool is_winograd = !tiling.axes.empty();
@@ -97,8 +79,8 @@ std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling,
   Tensor apart(DType::F32, {is_apart ? layout.panels * panel_stride : 0});
   float* floats = is_apart ? apart.mutable_values<float>().data() : to;
   if (is_winograd) {
-    write_winograd(weights, {0, columns}, tiling, floats, layout.block_depth, layout.plane_blocks,
-                   block_size);
+    write_winograd(weights, {0, columns}, tiling, transform, floats, layout.block_depth,
+                   layout.plane_blocks, block_size);
   }
   for (int64_t block = 0; block < layout.blocks; ++block) {
     const int64_t first = block % layout.plane_blocks * layout.block_depth;
@@ -108,11 +90,42 @@ std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling,
       copy_to_panels(block_at(weights.values<float>().data() + (first * columns), columns), count,
                      columns, top, panel_stride);
     }
-    if (!scaling_functions(scaling).weights(top, panel_stride, count, to, layout, block)) {
+    if (!functions.weights(top, panel_stride, count, to, layout, block)) {
       return std::nullopt;
     }
   }
   return encoded;
+}
+
+}  // namespace
+
+Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tiling) {
+  const int64_t columns = weights.dims().back() / groups;
+  const int64_t panels = ceil_div(columns, kPanelWidth);
+  const int64_t depth = depth_of(weights, tiling);
+  Tensor encoded(DType::F32, {groups, panels, tiling.planes() * depth, kPanelWidth});
+  float* to = encoded.mutable_values<float>().data();
+  for (int64_t g = 0; g < groups; ++g, to += encoded.size() / groups) {
+    if (tiling.axes.empty()) {
+      copy_to_panels(block_at(&weights.values<float>()[g * columns], groups * columns), depth,
+                     columns, to, depth * kPanelWidth);
+    } else {
+      write_winograd(weights, {g * columns, (g + 1) * columns}, tiling, winograd_functions(tiling),
+                     to, depth, 1, depth * kPanelWidth);
+    }
+  }
+  return encoded;
+}
+
+std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling, Scaling scaling) {
+  return encode_blocks(weights, tiling, scaling, winograd_functions(tiling),
+                       scaling_functions(scaling));
+}
+
+Tensor encode_exact(const Tensor& weights, const Tiling& tiling) {
+  return encode_blocks(weights, tiling, Scaling::Int16, winograd_functions(tiling, true),
+                       exact_functions())
+      .value();
 }
 
 }  // namespace ingot::cpu

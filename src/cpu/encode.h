@@ -13,4 +13,7 @@ Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tilin
 // None if these weights cannot be scaled without a risk to accuracy.
 std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling, Scaling scaling);
 
+// For an IntegerConv's Winograd encodings, from F32 weights that I8 could hold.
+Tensor encode_exact(const Tensor& weights, const Tiling& tiling);
+
 }  // namespace ingot::cpu

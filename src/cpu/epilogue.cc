@@ -139,17 +139,10 @@ Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Lau
   }
   first_rest_ = launch.in.size();
   rest_inputs_ = rest.inputs;
-  std::vector dtypes{finished};
-  for (const int64_t arg : kept) dtypes.push_back(launch.in.emplace_back(*as_matrix(arg)).dtype);
-  interpreter_ = Interpreter(rest, dtypes);
-
-  std::vector numbers{NAN};
-  std::ranges::transform(kept, std::back_inserter(numbers), number);
-  requantization_ = as_requantization(rest, numbers);
-  if (requantization_ && requantization_->other != 0) {
-    const Operand& other = launch.in[first_rest_ + requantization_->other - 1];
-    if (other.dtype != DType::U8 || !other.has_dense_rows()) requantization_.reset();
-  }
+  std::vector<Input> inputs{{finished}};
+  for (const int64_t arg : kept)
+    inputs.push_back(as_input(launch.in.emplace_back(*as_matrix(arg))));
+  interpreter_ = Interpreter(rest, inputs);
 }
 
 void Epilogue::emit_leftover(Lowering& l) const {
@@ -185,10 +178,6 @@ void Epilogue::complete(const Call& call, Range rows, Range columns, const Task&
                  tensor.dims[1] == 1 ? 1 : tensor.strides[1]};
   }
   const Block result = staged.data != nullptr ? std::exchange(blocks[0], staged) : blocks[0];
-  if (requantization_) {
-    return requantize_(*requantization_, blocks[0], blocks[requantization_->other], result,
-                       rows.size(), columns.size());
-  }
   interpreter_.run(blocks.data(), result, rows.size(), columns.size(), task.scratch);
 }
 

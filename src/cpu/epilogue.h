@@ -6,7 +6,6 @@
 
 #include "cpu/gemm.h"
 #include "cpu/interpreter.h"
-#include "cpu/simd/requantize.h"
 #include "cpu/split.h"
 #include "plan/backend.h"
 
@@ -61,8 +60,6 @@ class Epilogue {
   Finish constants_;
   int64_t rest_inputs_ = 0;  // the result included
   Interpreter interpreter_;
-  std::optional<Requantization> requantization_;  // if the rest is just that
-  RequantizeFunction requantize_ = requantize_function();
   Program leftover_;
   Operand leftover_sums_;
   Ints leftover_inputs_;  // of the node

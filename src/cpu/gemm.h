@@ -71,6 +71,7 @@ struct Product {
 
   // Set if both operands are scaled. Then a is dense, and b is one block.
   const RowScale* scales = nullptr;
+  bool is_exact = false;  // so Shorts give I32 sums, and only the scales' pair sums count
 
   float* c = nullptr;
   int64_t c_row_stride = 0;

@@ -18,25 +18,25 @@ constexpr int kResult = -1;
 // Whether the step's function can take the block as that argument, or as its result.
 bool suits(const auto& step, int argument, const Block& block, int64_t rows, int64_t columns) {
   if (columns == 1 && rows == 1) return true;
+  if (step.requantization) {
+    return block.column_stride == 1 &&
+           (columns > kRequantizedAtOnce / 2 || is_one_row(block, rows, columns));
+  }
   const bool may_repeat =
       step.takes_blocks ? argument != kResult : argument == 1 && step.arity == 2;
   return (block.column_stride == 1 || (may_repeat && block.column_stride == 0)) &&
          (step.takes_blocks || is_one_row(block, rows, columns));
 }
 
-int64_t times_read(const Program& program, int64_t value) {
-  int64_t count = 0;
-  for (const Instruction& reader : program.code) count += std::ranges::count(reader.args, value);
-  return count;
-}
-
 }  // namespace
 
-Interpreter::Interpreter(const Program& program, std::span<const DType> input_dtypes)
+Interpreter::Interpreter(const Program& program, std::span<const Input> inputs)
     : inputs_(program.inputs) {
-  std::vector<DType> dtypes(input_dtypes.begin(), input_dtypes.end());
+  std::vector<DType> dtypes;
+  std::ranges::transform(inputs, std::back_inserter(dtypes), &Input::dtype);
   Ints operands = identity_permutation(inputs_);  // of the program's registers
   while (std::ssize(operands) < inputs_ + std::ssize(program.code)) {
+    if (add_requantization(program, inputs, operands, dtypes)) continue;
     if (add_chain(program, operands, dtypes)) continue;
     const Instruction& instruction = program.code[operands.size() - inputs_];
     operands.push_back(
@@ -46,7 +46,7 @@ Interpreter::Interpreter(const Program& program, std::span<const DType> input_dt
     elements_.push_back({size_of(dtype), copy_function(size_of(dtype))});
     register_bytes_ = std::max(register_bytes_, size_of(dtype) * kRegisterElements);
   }
-  cycles_ += 0.1 * static_cast<double>(inputs_ + 1);
+  cycles_ += 0.1 * static_cast<double>(std::ranges::count(inputs, false, &Input::is_number) + 1);
   assign_registers();
 }
 
@@ -77,7 +77,7 @@ bool Interpreter::add_chain(const Program& program, Ints& operands, std::vector<
   Ints args = program.code[first].args;
   for (int64_t i = first + 1; i < std::ssize(program.code); ++i) {
     const Instruction& next = program.code[i];
-    if (next.args[0] != inputs_ + i - 1 || times_read(program, next.args[0]) != 1) break;
+    if (next.args[0] != inputs_ + i - 1 || program.times_read(next.args[0]) != 1) break;
     chain.push_back(next.fn);
     args.insert(args.end(), next.args.begin() + 1, next.args.end());
     const BlockFunction function = vector_function(chain, dtypes[operands[args[0]]], next.dtype);
@@ -90,6 +90,21 @@ bool Interpreter::add_chain(const Program& program, Ints& operands, std::vector<
     return true;
   }
   return false;
+}
+
+bool Interpreter::add_requantization(const Program& program, std::span<const Input> inputs,
+                                     Ints& operands, std::vector<DType>& dtypes) {
+  const std::optional<Requantization> found =
+      find_requantization(program, std::ssize(operands) - inputs_, inputs);
+  if (!found) return false;
+  requantize_ = requantize_function();
+  steps_.push_back({.arity = found->other ? 2 : 1,
+                    .args = {operands[found->x], operands[found->other.value_or(0)]},
+                    .requantization = std::make_shared<const Requantization>(*found)});
+  operands.insert(operands.end(), found->instructions, std::ssize(dtypes));
+  dtypes.push_back(found->gives_floats ? DType::F32 : DType::U8);
+  cycles_ += found->other ? 0.4 : 0.2;
+  return true;
 }
 
 void Interpreter::assign_registers() {
@@ -170,7 +185,13 @@ void Interpreter::run_piece(Block* operands, const Block& result, int64_t rows, 
       }
       is_flat = is_flat && is_one_row(args[a], rows, columns);
     }
-    step.function(args.data(), *next++, is_flat ? 1 : rows, is_flat ? rows * columns : columns);
+    const int64_t height = is_flat ? 1 : rows;
+    const int64_t width = is_flat ? rows * columns : columns;
+    if (step.requantization) {
+      requantize_(*step.requantization, operands, args.data(), *next++, height, width);
+    } else {
+      step.function(args.data(), *next++, height, width);
+    }
   }
   if (next[-1].data != result.data) elements_.back().copy(next - 1, result, rows, columns);
 }

@@ -4,10 +4,12 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "cpu/block.h"
+#include "cpu/simd/requantize.h"
 
 namespace ingot::cpu {
 
@@ -16,7 +18,7 @@ class Interpreter {
   static constexpr int64_t kRegisterElements = 1024;
 
   Interpreter() = default;
-  Interpreter(const Program& program, std::span<const DType> input_dtypes);
+  Interpreter(const Program& program, std::span<const Input> inputs);
 
   int64_t scratch_bytes() const { return register_bytes_ * registers_; }
   // A rough cost of one element, for dividing work.
@@ -35,7 +37,8 @@ class Interpreter {
     bool takes_blocks = false;  // and not just one dense row
     int arity = 1;
     std::array<int64_t, kMostArguments> args{};
-    int64_t target = 0;  // a register
+    int64_t target = 0;                                    // a register
+    std::shared_ptr<const Requantization> requantization;  // in place of the function
   };
   struct Element {
     int64_t size = 0;
@@ -45,10 +48,14 @@ class Interpreter {
   int64_t add_step(Fn fn, DType result, std::span<const int64_t> args, std::vector<DType>& dtypes);
   // One step for several instructions from the next on. False if no function does that.
   bool add_chain(const Program& program, Ints& operands, std::vector<DType>& dtypes);
+  // The same for what quantised networks do.
+  bool add_requantization(const Program& program, std::span<const Input> inputs, Ints& operands,
+                          std::vector<DType>& dtypes);
   void assign_registers();
   void run_piece(Block* operands, const Block& result, int64_t rows, int64_t columns,
                  std::byte* scratch) const;
 
+  RequantizeFunction requantize_ = nullptr;
   int64_t inputs_ = 0;
   std::vector<Step> steps_;
   std::vector<Element> elements_;  // by operand

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/block.h"
 #include "graph/program.h"
 #include "plan/backend.h"
 
@@ -12,6 +13,14 @@ void lower(const T& op, Lowering& l);
 // For a kernel that slides a window over `x`.
 inline Rowwise rows_under(const Window& window, const Operand& x, bool has_weights) {
   return {has_weights, window, {x.shape.begin() + 1, x.shape.end() - 1}};
+}
+
+inline Input as_input(const Operand& operand) {
+  bool is_number = true;
+  for (int64_t axis = 0; axis < operand.rank(); ++axis) {
+    is_number = is_number && (operand.shape[axis] == 1 || operand.strides[axis] == 0);
+  }
+  return {operand.dtype, is_number};
 }
 
 // The inputs broadcast to the result, which may be the very same operand as one of them.

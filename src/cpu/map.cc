@@ -152,10 +152,9 @@ class MapKernel {
 
 void lower_program(const Program& program, std::vector<Operand> inputs, const Operand& result,
                    Lowering& l) {
-  std::vector<DType> dtypes;
-  dtypes.reserve(inputs.size());
-  for (const Operand& input : inputs) dtypes.push_back(input.dtype);
-  Interpreter interpreter(program, dtypes);
+  std::vector<Input> kinds;
+  std::ranges::transform(inputs, std::back_inserter(kinds), as_input);
+  Interpreter interpreter(program, kinds);
   const int64_t scratch = interpreter.scratch_bytes();
   const bool has_long_rows =
       result.rank() >= 2 && result.dim(-1).typical() >= 16 &&

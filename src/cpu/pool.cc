@@ -237,8 +237,10 @@ void lower(const Pool& op, Lowering& l) {
   Launch launch{"Pool", {x}, {y}, values_of(op.window, op.pads_after, y)};
   if (!is_arg) launch.rowwise = rows_under(op.window, x, false);
   emit_items(l, std::move(launch), pixels,
-             (op.window.taps() + 2) * ceil_div(x.dim(-1), is_arg ? 1 : 12),
-             x.dtype == DType::F32 ? loop(0.0F) : loop(0.0));
+             (op.window.taps() + 2) * ceil_div(x.dim(-1), is_arg ? 1 : 48 / size_of(x.dtype)),
+             x.dtype == DType::U8    ? pool_loop<uint8_t>(op)
+             : x.dtype == DType::F32 ? loop(0.0F)
+                                     : loop(0.0));
 }
 
 template <>

@@ -20,6 +20,7 @@ inline Epilogue::Sums sums_of(Storage storage) {
 }
 
 void lower_depthwise(const Conv& op, Lowering& l);
+// An input of bytes makes it the exact one of an IntegerConv.
 void lower_winograd(const Conv& op, const Operand& weights, Lowering& l);
 
 // The node's weights in its late encoding.

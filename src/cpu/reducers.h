@@ -1,4 +1,4 @@
-// The inner loops of Reduce and Pool for any dtype: SIMD for F32, and plain for the others.
+// The inner loops of Reduce and Pool for any dtype: SIMD for F32 and maxima of U8, and else plain.
 #pragma once
 
 #include <algorithm>
@@ -41,9 +41,13 @@ Reducers<T> reducers(Reduce::Kind kind) {
   if constexpr (std::is_same_v<T, float>) {
     return simd_reducers(kind);
   } else {
-    return visit_kind(kind, []<Reduce::Kind kKind>() {
+    Reducers<T> loops = visit_kind(kind, []<Reduce::Kind kKind>() {
       return Reducers<T>{PlainReducers<kKind, T>::along, PlainReducers<kKind, T>::across};
     });
+    if constexpr (std::is_same_v<T, uint8_t>) {
+      if (kind == Reduce::Kind::Max) loops.across = largest_bytes_function();
+    }
+    return loops;
   }
 }
 

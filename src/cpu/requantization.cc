@@ -1,68 +1,114 @@
-#include <cmath>
+#include <algorithm>
 
 #include "cpu/simd/requantize.h"
 
 namespace ingot::cpu {
 namespace {
 
-// Takes the instructions of a program one by one, while they are as expected.
+// Takes the instructions of a program one by one, while each is all that reads the one before.
 class Reader {
  public:
-  Reader(const Program& program, std::span<const float> numbers)
-      : program_(program), numbers_(numbers) {}
+  Reader(const Program& program, int64_t first, std::span<const Input> inputs)
+      : program_(program), inputs_(inputs), first_(first) {
+    found_.x = value_ = program.code[first].args[0];
+  }
 
   std::optional<Requantization> read() {
-    Requantization r;
-    if (!takes_rounding(0, r.zero)) return std::nullopt;
-    if (next_ == std::ssize(program_.code)) return r;
-    if (!takes(Fn::Cast, DType::F32, latest()) || !takes(Fn::MulAdd, DType::F32, latest())) {
-      return std::nullopt;
+    attempt([&] {
+      takes_number(Fn::Div, found_.divisor);
+      return found_.takes_floats = takes_rounding(found_.zero);
+    });
+    if (dtype(value_) != DType::U8) return std::nullopt;
+    if (const Instruction* lookup = take(Fn::Lookup, DType::U8)) {
+      std::ranges::copy(lookup->table, found_.table.emplace().begin());
     }
-    r.gain = number(1);
-    r.shift = number(2);
-    const int64_t sum = latest();
-    r.other = next_ < std::ssize(program_.code) ? program_.code[next_].args[0] : 0;
-    if (r.other == 0 || r.other >= program_.inputs || !takes(Fn::Cast, DType::F32, r.other) ||
-        !takes(Fn::MulAdd, DType::F32, latest()) || program_.code[next_ - 1].args[2] != sum) {
-      return std::nullopt;
+    attempt([&] { return takes_sum() && takes_rounding(found_.sum_zero); });
+    if (found_.instructions == 0) return std::nullopt;
+    if (take(Fn::Cast, DType::F32) != nullptr) {
+      found_.gives_floats = true;
+      takes_number(Fn::Sub, found_.real_zero);
+      takes_number(Fn::Mul, found_.real_scale);
     }
-    r.other_gain = number(1);
-    const bool is_whole =
-        takes_rounding(latest(), r.last_zero) && next_ == std::ssize(program_.code);
-    return is_whole && !std::isnan(r.gain + r.shift + r.other_gain) ? std::optional(r)
-                                                                    : std::nullopt;
+    return found_;
   }
 
  private:
-  int64_t latest() const { return program_.inputs + next_ - 1; }
-  float number(size_t argument) const {
-    const int64_t input = program_.code[next_ - 1].args[argument];
-    return input < program_.inputs ? numbers_[input] : NAN;
+  int64_t next() const { return first_ + found_.instructions; }
+  DType dtype(int64_t value) const {
+    return value < program_.inputs ? inputs_[value].dtype
+                                   : program_.code[value - program_.inputs].dtype;
   }
-  bool takes(Fn fn, DType dtype, int64_t first_argument) {
-    if (next_ == std::ssize(program_.code)) return false;
-    const Instruction& next = program_.code[next_];
-    const bool matches = next.fn == fn && next.dtype == dtype && next.args[0] == first_argument;
-    next_ += matches ? 1 : 0;
-    return matches;
+  bool is_number(int64_t value) const {
+    return value < program_.inputs && inputs_[value].is_number;
   }
-  bool takes_rounding(int64_t value, float& zero) {
-    if (!takes(Fn::Round, DType::F32, value)) return false;
-    if (takes(Fn::Add, DType::F32, latest())) zero = number(1);
-    return zero >= 0 && zero <= 255 && zero == std::trunc(zero) &&
-           takes(Fn::Cast, DType::U8, latest());
+
+  // Takes nothing unless `steps` returns true.
+  template <class Steps>
+  bool attempt(const Steps& steps) {
+    const std::pair before(found_, value_);
+    const bool succeeds = steps();
+    if (!succeeds) std::tie(found_, value_) = before;
+    return succeeds;
+  }
+
+  // The next instruction, if its first argument is the running value.
+  const Instruction* take(Fn fn, DType result) {
+    if (next() == std::ssize(program_.code)) return nullptr;
+    const Instruction& instruction = program_.code[next()];
+    if (instruction.fn != fn || instruction.dtype != result || instruction.args[0] != value_ ||
+        (next() != first_ && program_.times_read(value_) != 1)) {
+      return nullptr;
+    }
+    value_ = program_.inputs + next();
+    ++found_.instructions;
+    return &instruction;
+  }
+
+  bool takes_number(Fn fn, Requantization::Number& number) {
+    return attempt([&] {
+      const Instruction* instruction = take(fn, DType::F32);
+      if (instruction != nullptr) number = instruction->args[1];
+      return number && is_number(*number);
+    });
+  }
+
+  bool takes_rounding(Requantization::Number& zero) {
+    if (take(Fn::Round, DType::F32) == nullptr) return false;
+    takes_number(Fn::Add, zero);
+    return take(Fn::Cast, DType::U8) != nullptr;
+  }
+
+  // Gives the addend of float(value) * gain + addend.
+  std::optional<int64_t> take_term(Requantization::Number& gain) {
+    if (take(Fn::Cast, DType::F32) == nullptr || !takes_number(Fn::MulAdd, gain)) {
+      return std::nullopt;
+    }
+    return program_.code[next() - 1].args[2];
+  }
+
+  bool takes_sum() {
+    found_.shift = take_term(found_.gain);
+    if (!found_.shift || !is_number(*found_.shift) || next() == std::ssize(program_.code)) {
+      return false;
+    }
+    const int64_t term = std::exchange(value_, program_.code[next()].args[0]);
+    found_.other = value_;
+    return value_ < program_.inputs + first_ && dtype(value_) == DType::U8 &&
+           program_.times_read(term) == 1 && take_term(found_.other_gain) == term;
   }
 
   const Program& program_;
-  std::span<const float> numbers_;
-  int64_t next_ = 0;
+  std::span<const Input> inputs_;
+  int64_t first_;
+  int64_t value_;
+  Requantization found_;
 };
 
 }  // namespace
 
-std::optional<Requantization> as_requantization(const Program& program,
-                                                std::span<const float> numbers) {
-  return Reader(program, numbers).read();
+std::optional<Requantization> find_requantization(const Program& program, int64_t first,
+                                                  std::span<const Input> inputs) {
+  return Reader(program, first, inputs).read();
 }
 
 }  // namespace ingot::cpu

@@ -53,6 +53,8 @@ RoundingFunction column_rounding_function();
 
 ScalingFunctions balance_functions();
 ScalingFunctions int16_functions();
+// For numbers that are whole and small, and stay as they are. Rows come as 16-bit integers.
+ScalingFunctions exact_functions();
 inline ScalingFunctions scaling_functions(Scaling scaling) {
   return scaling == Scaling::Int16 ? int16_functions() : balance_functions();
 }

@@ -15,6 +15,8 @@ namespace {
 
 // Enough tiles that the weights arrive as quickly as they are used.
 constexpr int64_t kBlockTiles = 32;
+// The results of so many tiles and columns stay in the nearest cache for the epilogue.
+constexpr int64_t kStagedColumns = 384;
 
 // A tile's planes lie together, so the transforms go through memory in order. The products of each
 // plane take the place of the inputs before it, which are still in the nearest cache.
@@ -89,11 +91,11 @@ struct Share {
   Range columns;
 };
 
-// Inputs: x [batch, spatial..., C] and the weights. Values, for each spatial axis: the pads
-// before, the results, and the tiles.
+// Inputs: x [batch, spatial..., C], the weights and for bytes the padding. Values, for each spatial
+// axis: the pads before, the results, and the tiles.
 class WinogradKernel {
  public:
-  WinogradKernel(const Conv& op, Epilogue epilogue)
+  WinogradKernel(const Conv& op, bool is_exact, Epilogue epilogue)
       : window_(op.window),
         tiling_(op.window, op.encoding),
         planes_(tiling_.planes()),
@@ -101,6 +103,7 @@ class WinogradKernel {
         axes_(axes_of(window_, tiling_)),
         groups_(op.groups),
         scaling_(op.scaling),
+        is_exact_(is_exact),
         epilogue_(std::move(epilogue)),
         tiles_(window_.rank() + 1),
         row_strides_(window_.rank() + 1) {}
@@ -119,7 +122,7 @@ class WinogradKernel {
     // To the grid, a group is one panel.
     const int64_t columns = groups_ == 1 ? filters_ : groups_ * kPanelWidth;
     const int64_t panels = groups_ == 1 ? 1 : ceil_div(filters_, kPanelWidth);
-    const auto cost = static_cast<double>(planes_ * ((channels_ * pieces_) + 32) * panels);
+    const auto cost = static_cast<double>(planes_ * ((words(channels_) * pieces_) + 32) * panels);
     grid_ = Grid(1, tile_count_, columns, cost, call.threads, kBlockTiles, columns);
     return grid_.tasks();
   }
@@ -127,7 +130,7 @@ class WinogradKernel {
   void run(const Call& call, Task task) const {
     const Grid::Piece piece = grid_[task.index];
     const Share share = share_of(piece.columns);
-    const int64_t pitch = plane_pitch(share.channels.size(), pieces_, share.columns.size());
+    const int64_t pitch = plane_pitch(words(share.channels.size()), pieces_, share.columns.size());
     const Planes products{epilogue_.own_scratch<float>(task), pitch,
                           spread_out(pitch * (planes_ + 1))};
     const Planes inputs{products[1], pitch, products.tile_stride};
@@ -141,6 +144,13 @@ class WinogradKernel {
  private:
   int64_t results(const Call& call, int64_t axis) const {
     return call.values[window_.rank() + axis];
+  }
+
+  // Of a plane, that so many channels take.
+  int64_t words(int64_t channels) const { return is_exact_ ? channels / 2 : channels; }
+  // What follows the planes in the scratch: scaled rows, and later staged results.
+  float* spare(const Planes& planes) const {
+    return planes.first + (block_tiles_ * planes.tile_stride);
   }
 
   Share share_of(Range columns) const {
@@ -158,12 +168,15 @@ class WinogradKernel {
     WinogradInput in{.channels = channels.size(),
                      .line_stride = x.strides[down + 1] * axes_[down].step,
                      .pixel_stride = x.strides[across + 1] * axes_[across].step,
+                     .padding = is_exact_ ? *call.in[2].as<uint8_t>() : uint8_t{0},
                      .plane_stride = planes.stride};
+    const int64_t element_size = size_of(x.dtype);
+    const int64_t piece_words = words(in.channels);
     Odometer tile(tiles.begin, tiles_);
     Odometer piece(0, tiling_.pieces);
     for (int64_t index = 0; index < tiles.size(); ++index, tile.advance()) {
       in.planes = planes.first + (index * planes.tile_stride);
-      for (int64_t left = pieces_; left != 0; --left, piece.advance(), in.planes += in.channels) {
+      for (int64_t left = pieces_; left != 0; --left, piece.advance(), in.planes += piece_words) {
         int64_t offset = (tile[0] * x.strides[0]) + channels.begin;
         bool is_inside = true;
         in.lines = {0, 1};
@@ -182,7 +195,7 @@ class WinogradKernel {
           }
         }
         if (!is_inside) in.lines = {};
-        in.corner = x.as<float>() + offset;
+        in.corner = x.data + (offset * element_size);
         transform_.input(in);
       }
     }
@@ -191,6 +204,7 @@ class WinogradKernel {
   // The transforms do too little to hide the wait for a large tensor, so the products fetch about
   // what they will touch next: of the input, the output and its addend.
   std::array<Lookahead, 3> next_rows(const Call& call, Range tiles, const Share& part) const {
+    if (is_exact_) return {};
     const Range columns = part.columns;
     constexpr int64_t kCachedElements = 256 << 10;
     const TensorRef& x = call.in[0];
@@ -214,8 +228,7 @@ class WinogradKernel {
         rows_of(finish.addend, y.dim(0), finish.addend_stride, columns.size(), tiles.begin + lead)};
   }
 
-  // The inputs are one plane further on. Scaled rows lie after all the tiles. A plane has several
-  // groups or several blocks, never both.
+  // The inputs are one plane further on. A plane has several groups or several blocks, never both.
   void multiply(const Call& call, int64_t tiles, const Share& share, const Planes& planes,
                 std::array<Lookahead, 3> ahead) const {
     const TensorRef& w = call.in[1];
@@ -225,12 +238,13 @@ class WinogradKernel {
     const int64_t block_stride = is_scaled ? layout.block_stride() : depth * kPanelWidth;
     const int64_t parts = layout.plane_blocks * share.groups.size();
     const int64_t part_stride = is_scaled ? block_stride : w.stride(0);
-    float* scaled = planes.first + (block_tiles_ * planes.tile_stride);
+    float* scaled = spare(planes);
     Product p{.rows = tiles,
               .columns = share.columns.size() / share.groups.size(),
               .depth = is_scaled ? layout.block_words : depth,
               .a_row_stride = is_scaled ? spread_out(layout.block_words) : planes.tile_stride,
               .b_panel_stride = layout.blocks * block_stride,
+              .is_exact = is_exact_,
               .c_row_stride = planes.tile_stride};
     auto* scales = reinterpret_cast<RowScale*>(scaled + (tiles * p.a_row_stride));
     const float* weights = w.as<float>() + (share.groups.begin * part_stride) +
@@ -245,7 +259,7 @@ class WinogradKernel {
       for (int64_t part = 0; part < parts; ++part) {
         if (is_scaled) {
           const int64_t first = part * layout.block_depth;
-          functions_.rows({planes[plane + 1] + first, planes.tile_stride, tiles,
+          functions_.rows({planes[plane + 1] + words(first), planes.tile_stride, tiles,
                            std::clamp<int64_t>(depth - first, 0, layout.block_depth), p.depth,
                            factors, scaled, p.a_row_stride, scales});
           factors += factor_stride;
@@ -282,12 +296,20 @@ class WinogradKernel {
                        .line_stride = rows_between(down) * y.stride(0),
                        .pixel_stride = rows_between(across) * y.stride(0),
                        .addend_line_stride = rows_between(down) * finish.addend_stride};
+    // The epilogue of integers may give a narrower dtype.
+    const bool is_staged = is_exact_ && epilogue_.has_rest();
+    const int64_t most_tiles =
+        is_staged ? std::max<int64_t>(kStagedColumns / columns.size(), 1) : kBlockTiles;
+    if (is_staged) {
+      out.pixel_stride = columns.size();
+      out.line_stride = most_tiles * tiling_.size * out.pixel_stride;
+    }
     Odometer tile(tiles.begin, tiles_);
-    // The tiles of a line differ only along the last axis.
-    for_each_row(tiles, tiles_.back(), [&](int64_t /*index*/, Range line) {
+    // These tiles differ only along the last axis.
+    const auto transform_line = [&](Range line) {
       int64_t top = 0;
-      for (int64_t left = line.size(); left != 0;
-           --left, tile.advance(), out.planes += planes.tile_stride) {
+      for (int64_t index = 0; index < line.size();
+           ++index, tile.advance(), out.planes += planes.tile_stride) {
         int64_t row = tile[0] * row_strides_[0];
         for (int64_t a = 0; a <= last; ++a) {
           const Axis& axis = axes_[a];
@@ -298,21 +320,27 @@ class WinogradKernel {
           (a == across ? out.pixels : out.lines) =
               steps_within({0, results(call, a)}, first, axis.step, axis.size).end;
         }
-        out.corner = y.as<float>() + (row * y.stride(0)) + columns.begin;
+        out.corner = is_staged ? spare(planes) + (index * tiling_.size * out.pixel_stride)
+                               : y.as<float>() + (row * y.stride(0)) + columns.begin;
         out.finish = finish.from(row, columns.begin);
         out.finish.addend_stride *= rows_between(across);
         transform_.output(out);
       }
       for (int64_t i = 0; epilogue_.has_rest() && i < out.lines; ++i) {
+        const Block staged =
+            is_staged ? block_at(spare(planes) + (i * out.line_stride), out.pixel_stride) : Block();
         for (int64_t j = 0; j < (across == last ? 1 : out.pixels); ++j) {
           const int64_t start = top + (i * rows_between(down)) + (j * rows_between(across));
           axes_[last].for_each_run(line, [&](Range run) {
             run.end = std::min(run.end, results(call, last));
             if (run.size() <= 0) return;
-            epilogue_.complete(call, {start + run.begin, start + run.end}, columns, task);
+            epilogue_.complete(call, {start + run.begin, start + run.end}, columns, task, staged);
           });
         }
       }
+    };
+    for_each_row(tiles, tiles_.back(), [&](int64_t /*index*/, Range line) {
+      for_each_block(line, most_tiles, transform_line);
     });
   }
 
@@ -323,9 +351,10 @@ class WinogradKernel {
   std::vector<Axis> axes_;
   int64_t groups_;
   Scaling scaling_;
+  bool is_exact_;
   Epilogue epilogue_;
-  WinogradFunctions transform_ = winograd_functions(tiling_);
-  ScalingFunctions functions_ = scaling_functions(scaling_);
+  WinogradFunctions transform_ = winograd_functions(tiling_, is_exact_);
+  ScalingFunctions functions_ = is_exact_ ? exact_functions() : scaling_functions(scaling_);
 
   // For the batch, and then each spatial axis.
   Ints tiles_;
@@ -342,26 +371,34 @@ class WinogradKernel {
 void lower_winograd(const Conv& op, const Operand& weights, Lowering& l) {
   const Tiling tiling(op.window, op.encoding);
   const Operand x = l.dense_rows(l.input(0));
+  const bool is_exact = x.dtype == DType::U8;
   const Dim tiles = x.dim(0) * element_count(tiling.tiles);
+  const Dim block_tiles = min(tiles, kBlockTiles);
   const Dim depth = floor_div(x.dim(-1), op.groups) * tiling.piece_count();
-  Dim floats =
-      (plane_pitch<Dim>(x.dim(-1), tiling.piece_count(), op.columns) * (tiling.planes() + 1)) +
-      kPanelWidth;
+  const Dim pitch =
+      plane_pitch<Dim>(floor_div(x.dim(-1), is_exact ? 2 : 1), tiling.piece_count(), op.columns);
+  Dim spare = 0;
   if (op.scaling != Scaling::None) {
-    floats = floats + spread_out(ScaledLayout(op.scaling, depth.value(), 1).block_words) +
-             (sizeof(RowScale) / sizeof(float));
+    spare = block_tiles * (spread_out(ScaledLayout(op.scaling, depth.value(), 1).block_words) +
+                           (sizeof(RowScale) / sizeof(float)));
   }
-  Launch launch{.name = fmt::format("Conv Winograd{}", tiling.size),
-                .in = {x, weights},
-                .values = op.window.pads_before,
-                .scratch = floats * min(tiles, kBlockTiles) * sizeof(float),
-                .flops = 2 * tiles * tiling.planes() * depth * op.columns};
+  if (is_exact)
+    spare = max(spare, std::max(op.columns, kStagedColumns) * tiling.size * tiling.size);
+  Launch launch{
+      .name = fmt::format("Conv Winograd{}", tiling.size),
+      .in = {x, weights},
+      .values = op.window.pads_before,
+      .scratch =
+          ((block_tiles * ((pitch * (tiling.planes() + 1)) + kPanelWidth)) + spare) * sizeof(float),
+      .flops = 2 * tiles * tiling.planes() * depth * op.columns};
   for (const Shape* more : {&op.window.output, &tiling.tiles}) {
     launch.values.insert(launch.values.end(), more->begin(), more->end());
   }
+  if (is_exact) launch.in.push_back(l.input(2));
   describe_product(launch, storage_of(op));
-  const Epilogue epilogue(op.epilogue, 2, l, launch);
-  epilogue.emit(WinogradKernel(op, epilogue), std::move(launch), l);
+  const Epilogue epilogue(op.epilogue, std::ssize(launch.in), l, launch,
+                          is_exact ? Epilogue::Sums::Integers : Epilogue::Sums::Floats);
+  epilogue.emit(WinogradKernel(op, is_exact, epilogue), std::move(launch), l);
 }
 
 }  // namespace ingot::cpu

@@ -54,6 +54,7 @@ bool is_supported(const Program& program, const Lowering& l, std::vector<DType> 
   for (int64_t i = first; i < l.input_count(); ++i) leading.push_back(l.input(i).dtype);
   const std::vector<DType> dtypes = program.register_dtypes(leading);
   return std::ranges::all_of(program.code, [&](const Instruction& step) {
+    if (step.fn == Fn::Lookup) return false;
     return !is_cast(step.fn) || is_supported_cast(dtypes[step.args[0]], step.dtype);
   });
 }

@@ -171,7 +171,7 @@ bool lower(const Conv& op, Lowering& l, Precision precision) {
 }
 
 bool lower(const Pool& op, Lowering& l) {
-  if (op.kind == Pool::Kind::ArgMax) return false;
+  if (op.kind == Pool::Kind::ArgMax || !is_float(l.input(0).dtype)) return false;
   Writer w("Pool");
   const Pointer x = w.input(l.input(0));
   const Pointer y = w.output(l.output_rows(0));

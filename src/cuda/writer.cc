@@ -149,7 +149,7 @@ Expression Writer::load(const Pointer& pointer, const Index& index) {
 
 std::string Writer::evaluate(const Program& program, std::vector<Expression> registers) {
   for (Expression& input : registers) input.text = let(type_name(input.dtype), "{}", input.text);
-  for (const auto& [fn, dtype, numbers] : program.code) {
+  for (const auto& [fn, dtype, numbers, table] : program.code) {
     std::vector<std::string> args;
     for (const int64_t number : numbers) args.push_back(registers[number].text);
     const Expression& first = registers[numbers[0]];

@@ -34,6 +34,7 @@ constexpr auto kNames = std::to_array<std::string_view>({
     "And",        "Or",
     "Xor",        "ShiftLeft",
     "ShiftRight", "Select",
+    "Lookup",
 });
 static_assert(kNames.size() == kFnCount);
 
@@ -56,6 +57,12 @@ DType result_dtype(Fn fn, std::span<const DType> args) {
   return is_predicate(fn) ? DType::Bool : args[0];
 }
 
+int64_t Program::times_read(int64_t value) const {
+  int64_t count = 0;
+  for (const Instruction& reader : code) count += std::ranges::count(reader.args, value);
+  return count;
+}
+
 std::vector<DType> Program::register_dtypes(std::span<const DType> input_dtypes) const {
   if (inputs < 1 || inputs != std::ssize(input_dtypes)) {
     throw InvalidModel("a program of {} inputs was given {}", inputs, input_dtypes.size());
@@ -74,6 +81,9 @@ std::vector<DType> Program::register_dtypes(std::span<const DType> input_dtypes)
     const DType result = result_dtype(instruction.fn, args);
     if (!is_cast(instruction.fn) && result != instruction.dtype) {
       throw InvalidModel("{} gives {}, not {}", instruction.fn, result, instruction.dtype);
+    }
+    if (std::ssize(instruction.table) != (instruction.fn == Fn::Lookup ? kTableSize : 0)) {
+      throw InvalidModel("{} cannot have a table of {}", instruction.fn, instruction.table.size());
     }
     dtypes.push_back(instruction.dtype);
   }

@@ -78,9 +78,12 @@ enum class Fn : uint8_t {
   ShiftRight,
   // Select(condition, if_true, if_false), for any dtype.
   Select,
+  // The entry of the instruction's table that a U8 picks.
+  Lookup,
 };
-constexpr Fn last_value(Fn /*tag*/) { return Fn::Select; }
+constexpr Fn last_value(Fn /*tag*/) { return Fn::Lookup; }
 
+inline constexpr int64_t kTableSize = 256;
 inline constexpr size_t kFnCount = static_cast<size_t>(last_value(Fn{})) + 1;
 
 constexpr bool is_cast(Fn fn) { return fn <= Fn::CastSaturating; }
@@ -89,12 +92,14 @@ constexpr bool is_predicate(Fn fn) { return fn >= Fn::Equal && fn <= Fn::IsNan; 
 constexpr int arity(Fn fn) {
   if (fn == Fn::Clip || fn == Fn::HardSigmoid || fn == Fn::MulAdd || fn == Fn::Select) return 3;
   const bool is_binary = (fn >= Fn::Add && fn <= Fn::PRelu) ||
-                         (fn >= Fn::Equal && fn <= Fn::LessEqual) || fn >= Fn::And;
+                         (fn >= Fn::Equal && fn <= Fn::LessEqual) ||
+                         (fn >= Fn::And && fn <= Fn::ShiftRight);
   return is_binary ? 2 : 1;
 }
 
 constexpr bool accepts(Fn fn, DType dtype) {
   if (is_cast(fn) || fn == Fn::Select) return true;
+  if (fn == Fn::Lookup) return dtype == DType::U8;
   if (is_storage_only(dtype)) return false;
   const bool is_real = dtype == DType::F32 || dtype == DType::F64;
   if (fn <= Fn::Clip) return dtype != DType::Bool || fn == Fn::Min || fn == Fn::Max;
@@ -110,8 +115,9 @@ struct Instruction {
   Fn fn = Fn::Cast;
   DType dtype = DType::F32;  // of the result
   Ints args;                 // registers
+  Ints table;                // of a Lookup
 
-  auto fields() { return std::tie(fn, dtype, args); }
+  auto fields() { return std::tie(fn, dtype, args, table); }
 };
 
 // Registers number the inputs first, then one for each instruction. The last instruction gives the
@@ -123,6 +129,7 @@ struct Program {
   auto fields() { return std::tie(inputs, code); }
 
   int64_t result() const { return code.empty() ? 0 : inputs + std::ssize(code) - 1; }
+  int64_t times_read(int64_t value) const;
   // Checks the program and gives the dtype of every register.
   std::vector<DType> register_dtypes(std::span<const DType> input_dtypes) const;
 };

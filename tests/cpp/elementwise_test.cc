@@ -4,6 +4,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "graph/ops/map.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/rows.h"
 #include "harness.h"
@@ -280,6 +281,50 @@ TEST(Map, QuantisesAndBack) {
       return ((code - zero[i]) * scale[i]) + (is_shared ? whole : 0);
     };
     expect_result({x, scale, zero}, build, tabulate(dims, expected));
+  });
+}
+
+// Any of the steps that one pass takes on, with numbers that it has no quick way for too.
+TEST(Map, Requantises) {
+  for_each_seed(60, [](Generator& g) {
+    const Ints dims = ending_in(g.size(g.pick({30, 200})), g);
+    Array x = g.array(dims, -300, 300);
+    x.values.back() = g.pick({kNan, kInfinity, -kInfinity, 1e30, 1., 3.});
+    const Array other = g.array(dims, 0, 255, DType::U8);
+    const Array table = g.array({kTableSize}, 0, 255, DType::U8);
+    const double divisor = g.pick({1, 2});
+    const double zero = g.pick({0., 0., 100., 255., -3., 7.75, 1e5});
+    const double real_zero = g.pick({zero, zero, 9.});
+    const bool looks_up = g.coin();
+    const bool adds = g.coin();
+    const DType dtype = g.pick({DType::U8, DType::F32});
+    const auto build = [&](Builder& b, const Values& in) {
+      const auto number = [&](double value) { return b.scalar(DType::F32, value); };
+      const auto quantised = [&](ValueId real) {
+        return b.cast(b.map(Fn::Add, {b.map(Fn::Round, {real}), number(zero)}), DType::U8);
+      };
+      ValueId q = quantised(b.map(Fn::Div, {in[0], number(divisor)}));
+      const Ints entries(table.values.begin(), table.values.end());
+      if (looks_up) q = b.add(Map{{1, {{Fn::Lookup, DType::U8, {0}, entries}}}}, {q});
+      const Program sum{5,
+                        {{Fn::Cast, DType::F32, {0}},
+                         {Fn::MulAdd, DType::F32, {5, 1, 2}},
+                         {Fn::Cast, DType::F32, {3}},
+                         {Fn::MulAdd, DType::F32, {7, 4, 6}}}};
+      if (adds) q = quantised(b.add(Map{sum}, {q, number(0.5), number(-90), in[1], number(0.75)}));
+      if (dtype == DType::U8) return q;
+      return b.map(Fn::Mul, {b.map(Fn::Sub, {b.cast(q, dtype), number(real_zero)}), number(0.25)});
+    };
+    const auto quantised = [&](double real) {
+      return convert<uint8_t>(std::nearbyint(real) + zero);
+    };
+    const auto expected = [&](Index i) {
+      double q = quantised(x[i] / divisor);
+      if (looks_up) q = table.values[static_cast<size_t>(q)];
+      if (adds) q = quantised((0.5 * q) - 90 + (0.75 * other[i]));
+      return dtype == DType::U8 ? q : (q - real_zero) * 0.25;
+    };
+    expect_result({x, other}, build, tabulate(dims, expected, dtype));
   });
 }
 

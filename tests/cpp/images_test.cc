@@ -71,10 +71,12 @@ TEST(Pool, AnyWindow) {
     const Sliding s = Sliding::any(g, g.pick({1, 2, 2, 3}));
     const Pool op{static_cast<Pool::Kind>(g.integer(0, 4)), s.window, to_shape(s.pads_after)};
     const int64_t channels = g.size(g.pick({4, 120}));
-    const Array x =
-        g.array(s.input(2, channels), -2, 1, g.pick({DType::F32, DType::F32, DType::F64}));
+    const bool is_of_bytes = op.kind == Pool::Kind::Max && g.coin();
+    const Array x = is_of_bytes ? g.array(s.input(2, channels), 0, 255, DType::U8)
+                                : g.array(s.input(2, channels), -2, 1,
+                                          g.pick({DType::F32, DType::F32, DType::F64}));
     const auto expected = [&](Index i) -> double {
-      std::vector<double> values;
+      std::vector<double> values(is_of_bytes ? 1 : 0);
       Ints pixels;
       s.for_each_tap(i, [&](int64_t, int64_t pixel) {
         values.push_back(x.values[(pixel * channels) + i.back()]);

@@ -144,16 +144,13 @@ TEST(IntegerMatMul, IsExact) {
   });
 }
 
-void expect_convolution(Generator& g, const Sliding& s, int64_t groups, int64_t group_channels,
-                        int64_t group_filters, Encoding encoding = Encoding::Plain,
-                        Scaling scaling = Scaling::None) {
-  const int64_t batch = g.pick({1, 1, 2});
-  const int64_t channels = groups * group_channels;
-  const int64_t filters = groups * group_filters;
-  const Array x = g.array(s.input(batch, channels));
-  Ints dims = s.window.kernel;
-  dims.insert(dims.end(), {group_channels, filters});
-  const Array w = weights(g, dims, s.window.taps() * group_channels);
+// With zeros for padding.
+Array convolved(const Sliding& s, const Array& x, const Array& w) {
+  const int64_t batch = x.dims[0];
+  const int64_t channels = x.dims.back();
+  const int64_t filters = w.dims.back();
+  const int64_t group_channels = w.dims.end()[-2];
+  const int64_t group_filters = filters / (channels / group_channels);
   Array y{s.output(batch, filters)};
   for_each_index(s.output(batch, 1), [&](Index i) {
     y.values.resize(y.values.size() + filters);
@@ -167,9 +164,82 @@ void expect_convolution(Generator& g, const Sliding& s, int64_t groups, int64_t 
       }
     });
   });
+  return y;
+}
+
+void expect_convolution(Generator& g, const Sliding& s, int64_t groups, int64_t group_channels,
+                        int64_t group_filters, Encoding encoding = Encoding::Plain,
+                        Scaling scaling = Scaling::None) {
+  const int64_t batch = g.pick({1, 1, 2});
+  const int64_t channels = groups * group_channels;
+  const int64_t filters = groups * group_filters;
+  const Array x = g.array(s.input(batch, channels));
+  Ints dims = s.window.kernel;
+  dims.insert(dims.end(), {group_channels, filters});
+  const Array w = weights(g, dims, s.window.taps() * group_channels);
+  const Array y = convolved(s, x, w);
   const Conv op{.window = s.window, .groups = groups, .encoding = encoding, .scaling = scaling};
   expect_product(g, op, x, w, y,
                  Tiling(op.window, Encoding::Winograd4).axes.size() == 2 ? 5e-5 : 1e-5);
+}
+
+void expect_exact_winograd(const Sliding& s, const Array& x, const Array& w, Encoding encoding,
+                           double padding, bool gives_bytes) {
+  const int64_t filters = w.dims.back();
+  Array centred = x;
+  for (double& value : centred.values) value -= padding;
+  Array y = convolved(s, centred, w);
+  y.dtype = gives_bytes ? DType::U8 : DType::I32;
+  std::vector<double> sums(filters);
+  for (size_t i = 0; i < w.values.size(); ++i) sums[i % filters] += w.values[i];
+  for (size_t i = 0; i < y.values.size(); ++i) {
+    const auto sum = static_cast<int32_t>(y.values[i] + (padding * sums[i % filters]));
+    y.values[i] = gives_bytes ? static_cast<uint8_t>(sum) : sum;
+  }
+  const auto build = [&](Builder& b, const Values& in) {
+    const ValueId planes = b.constant(cpu::encode_exact(w.tensor(), Tiling(s.window, encoding)));
+    const IntegerConv op{.window = s.window, .columns = filters, .encoding = encoding};
+    return b.cast(b.add(op, {in[0], planes, b.scalar(DType::U8, padding)}), y.dtype);
+  };
+  expect_result({x}, build, y);
+}
+
+TEST(IntegerConv, WinogradIsExact) {
+  for_each_seed(24, [](Generator& g) {
+    Sliding s;
+    for (int64_t left = g.pick({1, 2, 2, 3}), rank = left; left != 0; --left) {
+      const int64_t kernel = left == 1 || rank == 2 ? g.pick({2, 3, 3, 5}) : g.integer(1, 3);
+      const int64_t extent = g.integer(1, rank == 1 ? 150 : left == 1 ? 18 : 5);
+      const int64_t stride = left == 1 ? 1 : g.pick({1, 1, 2});
+      const int64_t before = g.integer(0, kernel - 1);
+      s.add_axis(extent, kernel, stride, 1, before, g.integer(0, kernel - 1));
+    }
+    const int64_t channels = 4 * g.size(g.pick({3, 18, s.window.taps() <= 5 ? 110 : 9}));
+    const Array x = g.array(s.input(g.integer(1, 2), channels), 0, 255, DType::U8);
+    Ints dims = s.window.kernel;
+    dims.insert(dims.end(), {channels, g.size(40)});
+    Array w = g.array(dims, -128, 127, DType::I8);
+    w.dtype = DType::F32;
+    const Encoding encoding = g.pick({Encoding::Winograd2, Encoding::Winograd4});
+    const auto padding = static_cast<double>(g.integer(0, 255));
+    expect_exact_winograd(s, x, w, encoding, padding, g.coin());
+  });
+}
+
+// Planes then wrap around, and the inputs and weights of some are as large as they can be.
+TEST(IntegerConv, WinogradIsExactUpToItsLimit) {
+  Sliding s;
+  for (int i = 0; i < 2; ++i) s.add_axis(6, 3, 1, 1, 0, 0);
+  const IntegerConv op{.window = s.window, .encoding = Encoding::Winograd4};
+  const int64_t channels = op.most_winograd_sum() / (int64_t{9} * 255 * 128) / 4 * 4;
+  const Array w = tabulate({3, 3, channels, 2}, [](Index i) { return i[3] == 0 ? -128 : 127; });
+  for (const unsigned pattern : {0b111111U, 0b000110U, 0b011000U, 0b010001U, 0b101010U}) {
+    const auto byte = [&](Index i) {
+      return (((pattern >> i[1]) ^ (pattern >> i[2])) & 1) != 0 ? 0 : 255;
+    };
+    expect_exact_winograd(s, tabulate(s.input(1, channels), byte, DType::U8), w, op.encoding, 0,
+                          false);
+  }
 }
 
 TEST(Conv, AnyWindow) {

@@ -50,6 +50,16 @@ void save(const Tensor& x, const Tensor& w, Encoding encoding, Scaling scaling,
   save_module(module, path, {.durable = false});
 }
 
+void save_exact(const Tensor& x, const Tensor& w, Encoding encoding, const std::string& path) {
+  Module module{.inputs = {{.name = "x", .dtype = DType::U8}},
+                .outputs = {{.name = "y", .dtype = DType::I32}}};
+  Builder b(module.graph);
+  const IntegerConv op{.window = window_of(x, w), .columns = w.dims().back(), .encoding = encoding};
+  const Tensor planes = cpu::encode_exact(w, Tiling(op.window, encoding));
+  b.output(b.add(op, {b.input(x.type()), b.constant(planes), b.scalar(DType::U8, 0)}));
+  save_module(module, path, {.durable = false});
+}
+
 void save_all(const Tensor& x, const Tensor& w, std::string_view stem) {
   for (int e = 0; e <= static_cast<int>(last_value(Encoding{})); ++e) {
     for (int s = 0; s <= static_cast<int>(last_value(Scaling{})); ++s) {
@@ -57,7 +67,12 @@ void save_all(const Tensor& x, const Tensor& w, std::string_view stem) {
       const auto scaling = static_cast<Scaling>(s);
       if (encoding == Encoding::Plain && scaling != Scaling::None) continue;
       if (w.dims().size() == 2 && tile_size(encoding) != 1) continue;
-      save(x, w, encoding, scaling, fmt::format("{}-e{}-s{}.ingot", stem, e, s));
+      const std::string path = fmt::format("{}-e{}-s{}.ingot", stem, e, s);
+      if (x.dtype() == DType::F32) {
+        save(x, w, encoding, scaling, path);
+      } else if (tile_size(encoding) != 1 && scaling == Scaling::None) {
+        save_exact(x, w, encoding, path);
+      }
     }
   }
 }

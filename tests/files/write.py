@@ -203,7 +203,8 @@ def integers():
     steps = """real = DequantizeLinear(x, scale, zero)  filters = DequantizeLinear(w, scale)
         sums = Conv<pads = [1, 1, 1, 1]>(real, filters)"""
     results = ["QuantizeLinear(sums, coarse, zero)", "ConvInteger(x, w, zero)"]
-    results += ["MatMulInteger(x, matrix, zero)"]
+    steps += "  largest = MaxPool<kernel_shape = [2, 2]>(real)"
+    results += ["MatMulInteger(x, matrix, zero)", "QuantizeLinear(largest, coarse, zero)"]
     weights = {"w": np.int8(normal(17, 5, 3, 3) * 30), "matrix": np.int8(normal(6, 17) * 30)}
     weights |= {"scale": np.float32(1 / 8), "coarse": np.float32(4), "zero": np.uint8(100)}
     inputs = {"x": np.uint8(128 + normal(1, 5, 3, 6) * 30)}
@@ -244,11 +245,13 @@ def encodings(encoder):
     # No transformed weight may be near zero, or its column is too sparse to be balanced.
     filters = normal(3, 3, 1, 1) * (normal(5, 10) + np.sign(normal(5, 10)))
     long_filters = filters[:, 0, :1, :1] * (normal(130, 5) + np.sign(normal(130, 5)))
+    pixels, whole = np.uint8(128 + normal(1, 5, 3, 4) * 30), np.round(normal(3, 3, 4, 3) * 30)
     # The last two are scaled in several blocks. The pattern says which forms to keep.
     for stem, x, w, multiply, forms in [
         ("conv", normal(1, 5, 3, 5), filters, convolved, "*"),
         ("line", normal(1, 9, 5), normal(5, 1, 1) * filters[0, 0], convolved, "*-e[23]-*"),
         ("groups", normal(1, 5, 3, 2), normal(3, 3, 1, 6), in_two_groups, "*-e2-*"),
+        ("bytes", pixels, whole, convolved, "*"),
         ("matmul", normal(9, 10), normal(10, 17), np.matmul, "*"),
         ("deep", normal(1, 769), normal(769, 10), np.matmul, "*-s[12].*"),
         ("deep-line", normal(1, 3, 130), long_filters, convolved, "*-e2-s1.*"),
@@ -261,7 +264,7 @@ def encodings(encoder):
             if not path.match(forms):
                 path.unlink()
                 continue
-            y = np.float32(multiply(np.float64(x), w))
+            y = multiply(np.float64(x), w).astype(np.int32 if stem == "bytes" else np.float32)
             save_arrays(path.stem, EXACT if scaling < 2 else 2e-3, x=x, y=y)
 
 

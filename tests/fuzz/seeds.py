@@ -94,7 +94,11 @@ def requantised():
         f = QuantizeLinear(e, scale, zero)
         g = DequantizeLinear(f, scale, zero)
         sum = Add(g, d)
-        y = QuantizeLinear(sum, scale, zero)
+        h = QuantizeLinear(sum, scale, zero)
+        i = DequantizeLinear(h, scale, zero)
+        j = MaxPool<kernel_shape = [2, 2]>(i)
+        k = Relu(j)
+        y = QuantizeLinear(k, scale, zero)
     }""",
         w=np.int8(normal(20, 20, 3, 3) * 30),
         scale=np.float32(0.1),
@@ -114,6 +118,7 @@ def tuned_models():
     yield product(10, 20), {"dims": {"n": (1, 64)}, "max_workspace": 50_000}
     yield quantised("MatMulInteger", "[n, 10]", (10, 20)), {}
     yield quantised("ConvInteger<pads = [1, 1, 1, 1]>", "[n, 6, 5, 5]", (20, 6, 3, 3)), {}
+    yield quantised("ConvInteger", "[n, 64, 18, 18]", (32, 64, 3, 3)), {}
     yield requantised(), {}
     for weights in ("int4", "int8"):
         yield product(70, 40), {"weights": weights}

@@ -16,6 +16,8 @@ namespace ingot::cpu::HWY_NAMESPACE {
 
 using Words = hn::RebindToSigned<Floats>;
 using WordVector = hn::Vec<Words>;
+using Shorts = hn::Repartition<int16_t, Floats>;
+using ShortVector = hn::Vec<Shorts>;
 
 inline constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3;
 

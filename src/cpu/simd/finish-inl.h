@@ -7,7 +7,7 @@
 #endif
 
 #include "cpu/gemm.h"
-#include "cpu/simd/math-inl.h"
+#include "cpu/simd/dot-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -18,6 +18,21 @@ HWY_INLINE void unrolled(const Body& body) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) [[clang::always_inline]]
     body(i);
+}
+
+// Makes floats of a tile of I32 sums, times the gains.
+template <int kRows, int kVectors>
+HWY_INLINE void convert_tile(Vector (&tile)[kRows][kVectors], const Finish& finish, int64_t column,
+                             int64_t last_lanes) {
+  unrolled<kVectors>([&](int v) HWY_ATTR {
+    const int64_t lanes = v == kVectors - 1 ? last_lanes : kLanes;
+    const Vector gain = finish.gain == nullptr ? splat(1)
+                        : finish.gain_stride == 0
+                            ? splat(*finish.gain)
+                            : load(finish.gain + column + (v * kLanes), lanes);
+    unrolled<kRows>(
+        [&](int r) HWY_ATTR { tile[r][v] = hn::ConvertTo(Floats(), as_words(tile[r][v])) * gain; });
+  });
 }
 
 // The tile starts at `row` and `column` of what `finish` and `to` describe. Only its first `rows`

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "cpu/scaling.h"
 
@@ -10,7 +11,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "cpu/simd/dot-inl.h"
+#include "cpu/simd/finish-inl.h"
 #include "cpu/simd/scaling-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -66,29 +67,69 @@ HWY_INLINE void for_each_pair(const RowsToScale& p, int64_t row, const Body& bod
   }
 }
 
+// Of a row that comes one vector after another.
+struct PairSum {
+  WordVector lanes;
+  WordVector before;
+
+  HWY_INLINE PairSum() : lanes(hn::Zero(Words())), before(lanes) {}
+  HWY_INLINE void add(WordVector words, hn::Mask<Words> is_second) {
+    if constexpr (kMayHaveVnni) {  // no other target multiplies in pairs
+      lanes = add_short_products<false>(lanes, hn::IfThenElseZero(is_second, words),
+                                        one_back(std::exchange(before, words), words));
+    }
+  }
+};
+
 // Writes `convert` of each element. Returns lanes that add up to the row's pair sum.
 template <class Convert>
 HWY_INLINE WordVector round_row(const RowsToScale& p, int64_t row, const Convert& convert) {
   const Words d;
   float* to = p.to + (row * p.to_stride);
-  WordVector pairs = hn::Zero(d);
-  WordVector before = pairs;
+  PairSum pairs;
   PairSeconds seconds;
   const auto whole = [&](Vector v) HWY_ATTR { return as_lanes<uint32_t>(convert(v)); };
   for_each_pair(p, row, [&](int64_t word, Vector low, Vector high) HWY_ATTR {
     const WordVector words = hn::BitCast(
         d, hn::OrderedTruncate2To(hn::Repartition<uint16_t, Words>(), whole(low), whole(high)));
     store(hn::BitCast(Floats(), words), to + word);
-    if constexpr (kMayHaveVnni) {  // no other target multiplies in pairs
-      pairs = add_short_products<false>(pairs, hn::IfThenElseZero(seconds.next(), words),
-                                        one_back(before, words));
-      before = words;
-    }
+    pairs.add(words, seconds.next());
   });
   for (int64_t word = ceil_div(p.count, 2 * kLanes) * kLanes; word < p.words; word += kLanes) {
     store(splat(0), to + word);
   }
-  return pairs;
+  return pairs.lanes;
+}
+
+constexpr int kRows = kLanes / 2;  // at a time, whose RowScales fill a vector
+
+HWY_INLINE void copy_group(const RowsToScale& p, int64_t first, int64_t rows) {
+  PairSum pairs[kRows];
+  PairSeconds seconds;
+  const auto copy = [&](int64_t k, int64_t lanes) HWY_ATTR {
+    const auto is_second = seconds.next();
+    unrolled<kRows>([&](int r) HWY_ATTR {
+      if (r >= rows) return;
+      const Vector v =
+          lanes == 0 ? splat(0) : load(p.from + ((first + r) * p.from_stride) + k, lanes);
+      store(v, p.to + ((first + r) * p.to_stride) + k);
+      if (lanes != 0) pairs[r].add(as_words(v), is_second);
+    });
+  };
+  for_each_vector(p.count / 2, copy);
+  for (int64_t k = round_up(p.count / 2, kLanes); k < p.words; k += kLanes) [[clang::always_inline]]
+    copy(k, 0);
+  WordVector lanes[kRows];
+  unrolled<kRows>([&](int r) HWY_ATTR { lanes[r] = pairs[r].lanes; });
+  store(hn::InterleaveWholeLower(Floats(), splat(1), as_floats(hn::Neg(sums_of_lanes(lanes)))),
+        &p.scales[first].inverse, 2 * rows);
+}
+
+void copy_rows(const RowsToScale& given) {
+  const RowsToScale p = given;
+  int64_t row = 0;
+  for (; row + kRows <= p.rows; row += kRows) copy_group(p, row, kRows);
+  if (row != p.rows) copy_group(p, row, p.rows - row);
 }
 
 void round_rows(const RowsToScale& given) {
@@ -231,6 +272,24 @@ bool round_weights(const float* from, int64_t from_stride, int64_t count, float*
   return hn::ReduceSum(d, present) >= kLeastDensity * static_cast<float>(live_rows * live_columns);
 }
 
+bool copy_weights(const float* from, int64_t from_stride, int64_t count, float* weights,
+                  const ScaledLayout& layout, int64_t block) {
+  std::fill(weights + layout.factors(block), weights + layout.factors(block + 1), 1.F);
+  for (int64_t n = 0; n < layout.panels * kPanelWidth; n += kLanes) {
+    const float* strip = from + strip_at(n, from_stride);
+    const auto whole = [&](int64_t k) HWY_ATTR {
+      return k < count ? nearest(load(strip + (k * kPanelWidth)), splat(1)) : hn::Zero(Words());
+    };
+    write_strip(whole, splat(1),
+                weights + (block * layout.block_stride()) + strip_at(n, layout.panel_stride()),
+                layout.block_words);
+  }
+  return true;
+}
+
+ScalingFunctions pick_exact() {
+  return {copy_rows, copy_weights, integer_product_function(Word::Shorts)};
+}
 RoundingFunction pick_column_rounding() { return round_columns; }
 ScalingFunctions pick_int16() {
   return {round_rows, round_weights, integer_product_function(Word::Shorts)};
@@ -245,6 +304,9 @@ namespace ingot::cpu {
 
 HWY_EXPORT(pick_column_rounding);
 RoundingFunction column_rounding_function() { return HWY_DYNAMIC_DISPATCH(pick_column_rounding)(); }
+
+HWY_EXPORT(pick_exact);
+ScalingFunctions exact_functions() { return HWY_DYNAMIC_DISPATCH(pick_exact)(); }
 
 HWY_EXPORT(pick_int16);
 ScalingFunctions int16_functions() { return HWY_DYNAMIC_DISPATCH(pick_int16)(); }

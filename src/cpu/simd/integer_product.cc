@@ -18,15 +18,15 @@ namespace {
 
 // Adds to c what the infinities of these rows give. That leaves no result finite.
 void add_infinities(const Product& p) {
-  using Shorts = std::array<int16_t, 2>;
+  using Two = std::array<int16_t, 2>;
   for (int64_t row = 0; row < p.rows; ++row) {
     float* c = p.c + (row * p.c_row_stride);
     if (!p.accumulates) std::fill_n(c, p.columns, 0.F);
     for (int64_t k = 0; k < 2 * p.depth; ++k) {
-      const int sign = std::bit_cast<Shorts>(p.a[(row * p.a_row_stride) + (k / 2)])[k % 2];
+      const int sign = std::bit_cast<Two>(p.a[(row * p.a_row_stride) + (k / 2)])[k % 2];
       for (int64_t n = 0; sign != 0 && n < p.columns; ++n) {
         const float word = p.b[strip_at(n, p.b_panel_stride) + (k / 2 * kPanelWidth)];
-        c[n] += INFINITY * static_cast<float>(sign * std::bit_cast<Shorts>(word)[k % 2]);
+        c[n] += INFINITY * static_cast<float>(sign * std::bit_cast<Two>(word)[k % 2]);
       }
     }
   }

@@ -61,7 +61,7 @@ void select(const Block* args, const Block& result, int64_t /*rows*/, int64_t co
 
 template <Fn kFn, class T>
 constexpr BlockFunction entry() {
-  if constexpr (is_cast(kFn) || kFn == Fn::Select || !accepts(kFn, dtype_of<T>())) {
+  if constexpr (is_cast(kFn) || kFn >= Fn::Select || !accepts(kFn, dtype_of<T>())) {
     return nullptr;
   } else {
     return apply<kFn, T>;

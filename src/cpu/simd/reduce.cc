@@ -131,6 +131,27 @@ void reduce_across(const float* x, const Taps& shared_taps, const Strip& shared_
   }
 }
 
+void largest_bytes(const uint8_t* x, const Taps& shared_taps, const Strip& shared_strip,
+                   int64_t /*divisor*/, uint8_t* y) {
+  const hn::ScalableTag<uint8_t> d;
+  constexpr int64_t kCount = hn::MaxLanes(d);
+  const Taps taps = shared_taps;
+  const Strip strip = shared_strip;
+  for (int64_t i = 0; i < strip.count; ++i, x += strip.x_step, y += strip.y_step) {
+    for (int64_t c = 0; c < strip.width; c += kCount) {
+      const int64_t count = std::min(kCount, strip.width - c);
+      auto largest = hn::Zero(d);
+      taps.for_each([&](int64_t tap) HWY_ATTR {
+        const uint8_t* from = x + tap + c;
+        largest =
+            hn::Max(largest, count == kCount ? hn::LoadU(d, from) : hn::LoadN(d, from, count));
+      });
+      hn::StoreN(largest, d, y + c, count);
+    }
+  }
+}
+decltype(Reducers<uint8_t>::across) pick_largest_bytes() { return largest_bytes; }
+
 Reducers<float> pick_reducers(Kind kind) {
   return visit_kind(kind, []<Kind kKind>() {
     return Reducers<float>{reduce_along<kKind>, reduce_across<kKind>};
@@ -148,6 +169,11 @@ HWY_EXPORT(pick_reducers);
 
 Reducers<float> simd_reducers(Reduce::Kind kind) {
   return HWY_DYNAMIC_DISPATCH(pick_reducers)(kind);
+}
+
+HWY_EXPORT(pick_largest_bytes);
+decltype(Reducers<uint8_t>::across) largest_bytes_function() {
+  return HWY_DYNAMIC_DISPATCH(pick_largest_bytes)();
 }
 
 }  // namespace ingot::cpu

@@ -41,5 +41,6 @@ struct Reducers {
 };
 
 Reducers<float> simd_reducers(Reduce::Kind kind);
+decltype(Reducers<uint8_t>::across) largest_bytes_function();
 
 }  // namespace ingot::cpu

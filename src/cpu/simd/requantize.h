@@ -1,6 +1,7 @@
-// How quantised networks end their layers, in one pass over a block of sums.
+// What quantised networks do between their products, in one pass that keeps it in registers.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -9,25 +10,44 @@
 
 namespace ingot::cpu {
 
-// q = uint8(round(x) + zero), and if it adds, uint8(round(other * other_gain + (q * gain + shift))
-// + last_zero) for a block of other bytes. The zero points are whole, from 0 to 255.
+// A run of a program's instructions that does some of this, in this order:
+//
+//   q = uint8(round(x / divisor) + zero), or x if that is bytes
+//   q = table[q]
+//   q = uint8(round(other * other_gain + (q * gain + shift)) + sum_zero), for bytes `other`
+//   (float(q) - real_zero) * real_scale
 struct Requantization {
-  float zero = 0;
-  int64_t other = 0;  // which of the program's inputs it adds, or 0 for none
-  float gain = 0;
-  float shift = 0;
-  float other_gain = 0;
-  float last_zero = 0;
+  int64_t instructions = 0;
+  // Registers.
+  int64_t x = 0;
+  std::optional<int64_t> other;
+
+  bool takes_floats = false;
+  std::optional<std::array<uint8_t, kTableSize>> table;
+  bool gives_floats = false;
+
+  // Inputs of the program that are the same for all elements.
+  using Number = std::optional<int64_t>;
+  Number divisor;
+  Number zero;
+  Number gain;
+  Number shift;
+  Number other_gain;
+  Number sum_zero;
+  Number real_zero;
+  Number real_scale;
 };
 
-// If the whole program is one, of its first input. `numbers` has the value of each input that is
-// one constant float, and NaN for the others.
-std::optional<Requantization> as_requantization(const Program& program,
-                                                std::span<const float> numbers);
+// The longest that starts at the instruction `first`, if that rounds, looks up or adds.
+std::optional<Requantization> find_requantization(const Program& program, int64_t first,
+                                                  std::span<const Input> inputs);
 
-// All rows are dense.
-using RequantizeFunction = void (*)(const Requantization&, const Block& x, const Block& other,
-                                    const Block& result, int64_t rows, int64_t columns);
+// The arguments are x and any other, with dense rows. Rows of kRequantizedAtOnce or more are quick.
+using RequantizeFunction = void (*)(const Requantization&, const Block* program_inputs,
+                                    const Block* args, const Block& result, int64_t rows,
+                                    int64_t columns);
 RequantizeFunction requantize_function();
+
+inline constexpr int64_t kRequantizedAtOnce = 64;
 
 }  // namespace ingot::cpu

@@ -216,7 +216,13 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     const auto real = [&](int r, int v) HWY_ATTR {
       return kFloats ? sums[r][v] : hn::ConvertTo(Floats(), as_words(sums[r][v]));
     };
-    [[clang::always_inline]] if (is_scaled) {
+    [[clang::always_inline]] if (kWay.word == Word::Shorts && p.is_exact) {
+      if (p.accumulates) {
+        for_each_sum([&](int r, int v) HWY_ATTR {
+          return as_floats(as_words(sums[r][v]) + as_words(earlier(r, v)));
+        });
+      }
+    } else if (is_scaled) {
       for_each_sum([&](int r, int v) HWY_ATTR {
         return real(r, v) * load(pair_sums + kPanelWidth + place(v)) *
                splat(p.scales[row + r].inverse);
@@ -225,14 +231,7 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
         for_each_sum([&](int r, int v) HWY_ATTR { return sums[r][v] + earlier(r, v); });
       }
     } else if (kWay.word == Word::Bytes && p.finish.converts) {
-      Vector gains[kVectors];
-      unrolled<kVectors>([&](int v) HWY_ATTR {
-        const float* gain = p.finish.gain;
-        gains[v] = gain == nullptr             ? splat(1)
-                   : p.finish.gain_stride == 0 ? splat(*gain)
-                                               : of_column(gain, v);
-      });
-      for_each_sum([&](int r, int v) HWY_ATTR { return real(r, v) * gains[v]; });
+      convert_tile(sums, p.finish, strip.column, strip.last_lanes);
     }
     finish_tile(sums, p.finish, row, strip.column, p.c, p.c_row_stride, kRows, strip.last_lanes);
   }

@@ -1,5 +1,7 @@
 // The three transforms of Winograd's convolution F(m, 3), for m of 2 or 4, along two axes or one. A
-// tile along one axis has one line. Strides count floats.
+// tile along one axis has one line. Strides count elements, which in planes are 32-bit words.
+//
+// The exact transforms take bytes to 16-bit integers, and the I32 sums of those to the results.
 #pragma once
 
 #include <cstdint>
@@ -10,12 +12,13 @@
 namespace ingot::cpu {
 
 struct WinogradInput {
-  const float* corner = nullptr;  // of the tile; it may be outside the image
-  Range lines;                    // of the tile that are inside
+  const std::byte* corner = nullptr;  // of the tile; it may be outside the image
+  Range lines;                        // of the tile that are inside
   Range pixels;
   int64_t channels = 0;
   int64_t line_stride = 0;
   int64_t pixel_stride = 0;
+  uint8_t padding = 0;      // of bytes
   float* planes = nullptr;  // written in whole vectors
   int64_t plane_stride = 0;
 };
@@ -41,6 +44,6 @@ struct WinogradFunctions {
                   int64_t count);
 };
 
-WinogradFunctions winograd_functions(const Tiling& tiling);
+WinogradFunctions winograd_functions(const Tiling& tiling, bool is_exact = false);
 
 }  // namespace ingot::cpu

@@ -122,16 +122,16 @@ void require_panels(Inference& in, DType dtype, const Dim& groups, const Dim& co
   }
 }
 
-template <class Product>
-void require_scaled(Inference& in, const Product& op, const Dim& depth, int64_t planes = 1) {
+void require_scaled(Inference& in, Encoding encoding, Scaling scaling, const Dim& depth,
+                    int64_t columns, int64_t planes = 1) {
   constexpr int64_t kMost = int64_t{1} << 28;
-  if (op.encoding == Encoding::Plain || op.columns < 1 || op.columns > kMost || depth.value() < 1 ||
+  if (encoding == Encoding::Plain || columns < 1 || columns > kMost || depth.value() < 1 ||
       depth.value() > kMost / planes) {
-    throw InvalidModel("weights of {} x {} in this encoding cannot be scaled", depth, op.columns);
+    throw InvalidModel("weights of {} x {} in this encoding cannot be scaled", depth, columns);
   }
-  in.require_dtype(0, DType::F32);
+  in.require_dtype(1, DType::F32);
   in.require_rank(1, 1, 1);
-  in.require_equal(in[1].dim(0), ScaledLayout(op.scaling, depth.value(), op.columns, planes).size(),
+  in.require_equal(in[1].dim(0), ScaledLayout(scaling, depth.value(), columns, planes).size(),
                    "the sizes of the input and the weights");
 }
 
@@ -193,7 +193,7 @@ Types MatMul::infer(Inference& in) const {
   Shape shape(a.shape.begin(), a.shape.end() - 2);
   if (tile_size(encoding) != 1) throw InvalidModel("a matrix product cannot take Winograd weights");
   if (scaling != Scaling::None) {
-    require_scaled(in, *this, a.dim(-1));
+    require_scaled(in, encoding, scaling, a.dim(-1), columns);
   } else if (encoding == Encoding::Plain) {
     if (b.rank() != 2) in.require_rank(1, a.rank(), a.rank());
     if (a.dim(-1) != b.dim(-2)) {
@@ -246,7 +246,8 @@ Types Conv::infer(Inference& in) const {
   const Tiling tiling(window, encoding);
   if (scaling != Scaling::None) {
     if (groups != 1) throw InvalidModel("weights in groups cannot be scaled");
-    require_scaled(in, *this, channels * tiling.piece_count(), tiling.planes());
+    require_scaled(in, encoding, scaling, channels * tiling.piece_count(), columns,
+                   tiling.planes());
   } else if (encoding == Encoding::Plain) {
     in.require_rank(1, window.rank() + 2, window.rank() + 2);
     for (int64_t axis = 0; axis < window.rank(); ++axis) {
@@ -274,12 +275,32 @@ Types IntegerMatMul::infer(Inference& in) const {
   return {after_epilogue(epilogue, {DType::I32, {a.dim(0), a.dim(1), columns}}, in, 2)};
 }
 
+bool IntegerConv::suits_winograd() const {
+  return groups == 1 && window.kernel.back() != 1 && window.strides.back() == 1 &&
+         std::ranges::max(window.dilations) == 1;
+}
+
+// The transform along each axis leaves the sums 2 or 24 times too large, modulo 2^32. Dividing by 3
+// loses nothing there, but each factor of 2 loses a bit.
+int64_t IntegerConv::most_winograd_sum() const {
+  const int64_t lost_bits = encoding == Encoding::Winograd4 ? 3 : 1;
+  return (int64_t{1} << (31 - (lost_bits * std::ssize(Tiling(window, encoding).axes)))) - 1;
+}
+
 Types IntegerConv::infer(Inference& in) const {
   const Shape shape = window.infer(in[0], columns);
   require_modest(window.pads_before, in);
   const Dim filters = share_of(in, columns, groups, "filters");
   const Dim words = share_of(in, in[0].dim(-1), checked_mul(groups, kBytesPerWord), "channels");
-  require_panels(in, DType::I8, groups, filters, words * window.taps());
+  if (encoding == Encoding::Panels) {
+    require_panels(in, DType::I8, groups, filters, words * window.taps());
+  } else {
+    if (!suits_winograd()) throw InvalidModel("this window cannot take Winograd weights");
+    const Tiling tiling(window, encoding);
+    in.require_dtype(0, DType::U8);
+    require_scaled(in, encoding, Scaling::Int16, in[0].dim(-1) * tiling.piece_count(),
+                   columns.value(), tiling.planes());
+  }
   in.require_dtype(2, DType::U8);
   in.require_rank(2, 0, 0);
   return {after_epilogue(epilogue, {DType::I32, shape}, in, 3)};

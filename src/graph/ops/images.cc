@@ -23,7 +23,8 @@ void require_small_window(const Window& window, Inference& in) {
 Types Pool::infer(Inference& in) const {
   in.require_count(1);
   in.require_rank(0, 3);
-  if (in[0].dtype != DType::F64) in.require_dtype(0, DType::F32);
+  const bool is_of_bytes = kind == Kind::Max && in[0].dtype == DType::U8;
+  if (!is_of_bytes && in[0].dtype != DType::F64) in.require_dtype(0, DType::F32);
   const Shape shape = window.infer(in[0], in[0].dim(-1));
   require_small_window(window, in);
   if (kind == Kind::MeanWithPadding && std::ssize(pads_after) != window.rank()) {

@@ -6,7 +6,7 @@
 namespace ingot {
 
 // Reduces each window of x [batch, spatial..., channels], in F32 or F64, over up to three axes.
-// Padding is no part of a maximum, and is zero in a sum.
+// Max also takes U8. Padding is no part of a maximum, and is zero in a sum.
 struct Pool {
   enum class Kind : uint8_t {
     Max,

@@ -129,15 +129,23 @@ struct IntegerMatMul {
 
 // The same for U8 x [batch, spatial..., groups * 4 * C] and I8 panels [groups, panels, taps * C,
 // 4 * kPanelWidth]. The third input is the U8 scalar that pads x.
+//
+// Winograd weights are whole numbers in the ScaledLayout of Int16, whose scales do not count. They
+// give the same sums, if those lie within `most_winograd_sum` of zero.
 struct IntegerConv {
   static constexpr std::string_view kName = "IntegerConv";
   Window window;
   int64_t groups = 1;
   Dim columns;
   Program epilogue;
+  Encoding encoding = Encoding::Panels;
 
-  auto fields() { return std::tie(window, groups, columns, epilogue); }
+  auto fields() { return std::tie(window, groups, columns, epilogue, encoding); }
   Types infer(Inference& in) const;
+
+  // One group with no dilation, whose last axis is one that the transform applies along.
+  bool suits_winograd() const;
+  int64_t most_winograd_sum() const;
 };
 
 // softmax(scale * q k^T + mask) v in F32, for q [B, H, Q, D], k [B, G, K, D] and v [B, G, K, E],

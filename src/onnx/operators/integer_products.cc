@@ -65,7 +65,7 @@ ValueId matrix_product(OnnxNode& node, int64_t left, int64_t left_zero, int64_t 
                            right_rank == 1 ? Shape{} : Shape{w_shape.back()}}));
 }
 
-// Gives [batch, spatial..., filters]. The numbers are those of the inputs.
+// Gives [batch, spatial..., filters], as I32 or F32. The numbers are those of the inputs.
 ValueId convolution(OnnxNode& node, int64_t data, int64_t data_zero, int64_t weights,
                     int64_t weights_zero, std::optional<ValueId> bias = std::nullopt) {
   // So many products of nine-bit numbers always sum to less than 2^24.
@@ -85,7 +85,11 @@ ValueId convolution(OnnxNode& node, int64_t data, int64_t data_zero, int64_t wei
     };
     const ValueId y =
         b.add(Conv{window, groups}, {centred(x), b.move_axis(centred(w), 0, rank - 1)});
-    return bias ? b.map(Fn::Add, {b.cast(y, DType::I32), *bias}) : b.cast(y, DType::I32);
+    if (!bias) return y;
+    // In two parts, so that a bias too large for a float rounds only as the integer sum would.
+    const Term most = Term(b, *bias).cast(DType::F32);
+    const Term rest = Term(b, *bias).cast(DType::F64) - most.cast(DType::F64);
+    return Term(b, y) + rest.cast(DType::F32) + most;
   }
   return convolve_bytes(b, window, groups, {to_channels_last(b, x.values), x.zero},
                         {b.move_axis(to_channels_last(b, w.values), 0, rank - 1),
@@ -101,7 +105,7 @@ ValueId requantize(OnnxNode& node, ValueId sums) {
     return Term(b, parameter(node, index, DType::F32, axis, rank));
   };
   const Term gain = real(1, rank - 2) * real(4, rank - 1) / real(6, rank - 2);
-  const Term steps = (gain * b.cast(sums, DType::F32))(Fn::Round);
+  const Term steps = (Term(b, sums).cast(DType::F32) * gain)(Fn::Round);
   return (steps + real(7, rank - 2)).cast(node.dtype(7));
 }
 
@@ -112,7 +116,8 @@ Values qlinear_matmul(OnnxNode& node) {
 }
 
 Values conv_integer(OnnxNode& node) {
-  return {to_channels_first(node.builder(), convolution(node, 0, 2, 1, 3))};
+  Builder& b = node.builder();
+  return {to_channels_first(b, b.cast(convolution(node, 0, 2, 1, 3), DType::I32))};
 }
 
 Values qlinear_conv(OnnxNode& node) {

@@ -246,6 +246,18 @@ ValueId contributions(Builder& b, ValueId x, ValueId w, int64_t groups, int64_t 
                    result);
 }
 
+// From [batch, spatial..., taps * filters] to the image that those windows tile.
+ValueId spread_taps(Builder& b, ValueId columns, const ReversedWindow& undone, const Dim& filters) {
+  const int64_t rank = undone.window.rank();
+  const Shape pixels = head(b.shape(columns), rank + 1);
+  Ints order{0};
+  for (int64_t axis = 1; axis <= rank; ++axis) order.insert(order.end(), {axis, rank + axis});
+  order.push_back((2 * rank) + 1);
+  const ValueId taps =
+      b.reshape(columns, joined({pixels, to_shape(undone.window.kernel), {filters}}));
+  return b.reshape(b.transpose(taps, order), joined({{pixels[0]}, undone.image, {filters}}));
+}
+
 Values conv_transpose(OnnxNode& node) {
   Builder& b = node.builder();
   const ValueId x = ranked_input(node, 0, 3);
@@ -259,10 +271,10 @@ Values conv_transpose(OnnxNode& node) {
   if (node.has_input(2)) bias = ranked_input(node, 2, 1, 1);
   ValueId columns = contributions(b, to_channels_last(b, x), w, groups, window.taps());
   const Shape tap_shape{window.taps(), b.shape(w)[1] * groups};
-  // Where each pixel gets exactly one tap, the product can add the bias and save a pass.
-  if (bias && undone.tiles_image()) {
-    columns = b.map(Fn::Add, {columns, flattened(b, b.expand(*bias, tap_shape))});
-    bias.reset();
+  if (undone.tiles_image()) {
+    // Each pixel gets exactly one tap, so the product can add the bias, and the rest only moves.
+    if (bias) columns = b.map(Fn::Add, {columns, flattened(b, b.expand(*bias, tap_shape))});
+    return {to_channels_first(b, spread_taps(b, columns, undone, tap_shape[1]))};
   }
   columns = split_axis(b, b.cast(columns, DType::F32), b.rank(x) - 1, tap_shape);
   const ValueId y = b.cast(b.add(Col2Im{window, undone.image}, {columns}), b.dtype(x));
