@@ -13,6 +13,10 @@ namespace {
 constexpr int64_t kDepthBlock = ScaledLayout::kMostDepth;
 constexpr int64_t kPlainDepthBlock = 256;
 
+// So few rows read each panel straight through, which the hardware fetches ahead better than
+// instructions do. Scaled weights, with their shorter blocks, were measured to be no quicker so.
+constexpr int64_t kStreamingRows = 4;
+
 constexpr int64_t kMostColumns = kColumnBlock + (2 * kPanelWidth);  // with a sliver at the end
 
 // Rows are scaled for a pass: as many blocks as make kDepthBlock words.
@@ -244,10 +248,11 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
   const Finish finish = epilogue_.finish(call);
   const int64_t segments = left.segments;
   const int64_t depth = left.depth;
+  const bool streams = is_packed && rows.size() <= kStreamingRows;
   // Sums of bytes stay in registers to the end. The epilogue may then give a narrower dtype.
-  const int64_t most_depth = storage_ == Storage::Bytes ? segments * depth
-                             : is_packed                ? kDepthBlock
-                                                        : kPlainDepthBlock;
+  const int64_t most_depth = storage_ == Storage::Bytes || streams ? segments * depth
+                             : is_packed                           ? kDepthBlock
+                                                                   : kPlainDepthBlock;
   const bool is_staged = storage_ == Storage::Bytes && epilogue_.has_rest();
   Product p = left;
   p.rows = rows.size();
@@ -281,6 +286,7 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
         p.b_panel_stride = weights.column_stride;
         p.next_b = ends ? top + (ceil_div(p.columns, kPanelWidth) * weights.column_stride)
                         : p.b + (count * kPanelWidth);
+        if (streams) p.next_b = nullptr;
       } else {
         p.b = weights.data + (k * weights.depth_stride) + (column * weights.column_stride);
         p.b_panel_stride = kPanelWidth;
