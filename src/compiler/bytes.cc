@@ -31,13 +31,16 @@ class Function {
   bool is_private() const { return is_private_; }
   // Whether one table would be quicker than its steps.
   bool is_slow() const {
+    const auto count = [&](Fn fn) {
+      return std::ranges::count_if(steps_, [&](const Node* step) {
+        return site_->arguments(step->outputs[0], fn) != nullptr;
+      });
+    };
     const auto takes_floats = [&](const Node* step) {
       return is_float(site_->dtype(step->inputs[0]));
     };
-    const auto looks_up = [&](const Node* step) {
-      return site_->arguments(step->outputs[0], Fn::Lookup) != nullptr;
-    };
-    return std::ranges::any_of(steps_, takes_floats) || std::ranges::count_if(steps_, looks_up) > 1;
+    return std::ranges::any_of(steps_, takes_floats) ||
+           (count(Fn::Lookup) != 0 && std::ssize(steps_) - count(Fn::Cast) > 1);
   }
 
   // For any value of the argument's dtype.

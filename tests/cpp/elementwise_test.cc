@@ -1,4 +1,5 @@
 // Map, the copies that views and Concat need, and the primitives that rescale rows.
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -325,6 +326,26 @@ TEST(Map, Requantises) {
       return dtype == DType::U8 ? q : (q - real_zero) * 0.25;
     };
     expect_result({x, other}, build, tabulate(dims, expected, dtype));
+  });
+}
+
+TEST(Map, QuantisesAsADivisionDoesBesideEachTie) {
+  for_each_seed(20, [](Generator& g) {
+    const auto scale =
+        static_cast<float>(std::ldexp(g.array({1}, 1, 2).values[0], g.integer(-70, 70)));
+    const Array x = tabulate({256, 5}, [&](Index i) {
+      const float tie = (static_cast<float>(i[0]) - 100.5F) * scale;
+      return std::bit_cast<float>(static_cast<int32_t>(std::bit_cast<int32_t>(tie) + i[1] - 2));
+    });
+    const auto build = [&](Builder& b, const Values& in) {
+      const ValueId whole =
+          b.map(Fn::Round, {b.map(Fn::Div, {in[0], b.scalar(DType::F32, scale)})});
+      return b.cast(b.map(Fn::Add, {whole, b.scalar(DType::F32, 100)}), DType::U8);
+    };
+    const auto expected = [&](Index i) {
+      return convert<uint8_t>(std::nearbyint(static_cast<float>(x[i]) / scale) + 100);
+    };
+    expect_result({x}, build, tabulate(x.dims, expected, DType::U8));
   });
 }
 

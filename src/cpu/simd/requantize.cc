@@ -56,6 +56,9 @@ HWY_INLINE Four as_reals(ByteVector bytes) {
   return reals;
 }
 
+// No usual zero point brings a number of this size into the range of a byte.
+constexpr float kBeyondBytes = 512;
+
 // uint8(round(x) + zero)
 class Rounder {
  public:
@@ -68,7 +71,8 @@ class Rounder {
     if (HWY_UNLIKELY(!is_usual_)) {
       unrolled<4>([&](int i) HWY_ATTR { x[i] = hn::Trunc(hn::Round(x[i]) + splat(zero_)); });
     }
-    const auto whole = [&](int i) HWY_ATTR { return nearest_words(at_most(x[i], splat(512))); };
+    const auto whole = [&](int i)
+                           HWY_ATTR { return nearest_words(at_most(x[i], splat(kBeyondBytes))); };
     const auto half = [&](int i) HWY_ATTR {
       return hn::SaturatedAdd(hn::ReorderDemote2To(Shorts(), whole(i), whole(i + 1)), shift_);
     };
@@ -83,13 +87,43 @@ class Rounder {
 #elif HWY_TARGET == HWY_AVX2
     return WordVector{_mm256_cvtps_epi32(x.raw)};
 #else
-    return hn::NearestInt(hn::IfThenElse(hn::IsNaN(x), splat(-512), x));
+    return hn::NearestInt(hn::IfThenElse(hn::IsNaN(x), splat(-kBeyondBytes), x));
 #endif
   }
 
   float zero_;
   bool is_usual_;
   ShortVector shift_ = hn::Set(Shorts(), static_cast<int16_t>(is_usual_ ? zero_ : 0));
+};
+
+// x / divisor, for a Rounder. A product with the reciprocal, corrected by its remainder, is the
+// very same number (Markstein) unless it leaves the range of floats.
+class Divider {
+ public:
+  HWY_INLINE Divider(float divisor, const Rounder& rounder)
+      : is_usual_(HWY_NATIVE_FMA && rounder.is_usual() && divisor > 0x1p-60F && divisor < 0x1p60F),
+        divisor_(splat(divisor)),
+        reciprocal_(splat(1 / divisor)),
+        most_(splat(kBeyondBytes * divisor)) {}
+
+  template <size_t kCount>
+  HWY_INLINE void operator()(std::array<Vector, kCount>& x) const {
+    if (HWY_UNLIKELY(!is_usual_)) {
+      return unrolled<kCount>([&](int i) HWY_ATTR { x[i] = x[i] / divisor_; });
+    }
+    // What is far too low may become NaN, which rounds to the same byte.
+    unrolled<kCount>([&](int i) HWY_ATTR {
+      const Vector dividend = at_most(x[i], most_);
+      const Vector rough = dividend * reciprocal_;
+      x[i] = hn::MulAdd(hn::NegMulAdd(rough, divisor_, dividend), reciprocal_, rough);
+    });
+  }
+
+ private:
+  bool is_usual_;
+  Vector divisor_;
+  Vector reciprocal_;
+  Vector most_;
 };
 
 // Of the entries from `table` on, those that the low bits of the indices choose.
@@ -141,13 +175,13 @@ void requantize(const Requantization& r, const Block* inputs, const Block* args,
   const uint8_t* table = r.table ? r.table->data() : nullptr;
   const bool adds = r.other.has_value();
   const bool gives_floats = r.gives_floats;
-  const Vector divisor = splat(number(r.divisor));
   const Vector gain = splat(number(r.gain));
   const Vector shift = splat(number(r.shift));
   const Vector other_gain = splat(number(r.other_gain));
   const Vector real_zero = splat(number(r.real_zero));
   const Vector real_scale = splat(number(r.real_scale, 1));
   const Rounder round(number(r.zero));
+  const Divider divide(number(r.divisor, 1), round);
   const Rounder round_sum(number(r.sum_zero));
 
   if (takes_floats && table == nullptr && !adds && gives_floats && round.is_usual() &&
@@ -157,10 +191,10 @@ void requantize(const Requantization& r, const Block* inputs, const Block* args,
     const Vector high = splat(255) - real_zero;
     for (int64_t row = 0; row < rows; ++row) {
       for_each_vector(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
-        Vector x = load(from.row<float>(row) + i, lanes);
-        if (divides) x = x / divisor;
-        x = hn::Round(at_most(hn::IfThenElse(hn::Gt(x, low), x, low), high));
-        store(hn::MulAdd(x, real_scale, splat(0)), to.row<float>(row) + i, lanes);
+        std::array x{load(from.row<float>(row) + i, lanes)};
+        if (divides) divide(x);
+        const Vector whole = hn::Round(at_most(hn::IfThenElse(hn::Gt(x[0], low), x[0], low), high));
+        store(hn::MulAdd(whole, real_scale, splat(0)), to.row<float>(row) + i, lanes);
       });
     }
     return;
@@ -173,7 +207,7 @@ void requantize(const Requantization& r, const Block* inputs, const Block* args,
     if (takes_floats) {
       const float* reals = from.row<float>(row) + column;
       unrolled<4>([&](int i) HWY_ATTR { x[i] = load(reals + (i * kLanes), lanes(i)); });
-      if (divides) unrolled<4>([&](int i) HWY_ATTR { x[i] = x[i] / divisor; });
+      if (divides) divide(x);
       q = round(x);
     } else {
       q = load_bytes(from.row<uint8_t>(row) + column, count);
