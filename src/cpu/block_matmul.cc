@@ -71,7 +71,7 @@ class BlockKernel {
   void multiply_rounded(const Call& call, Range rows, Range columns, const Task& task) const {
     constexpr int64_t kCachedResults = 4096;
     const TensorRef& c = call.out[0];
-    const int64_t width = round_up(kCachedResults / rows.size(), kPanelWidth);
+    const int64_t width = round_up(kCachedResults / rows.size(), 2 * kPanelWidth);
     for (int64_t first = columns.begin; first < columns.end; first += width) {
       const Range part{first, std::min(first + width, columns.end)};
       functions_.multiply(layout_, {.rows = rows.size(),

@@ -1,5 +1,6 @@
 #include "cpu/simd/blocks.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <limits>
@@ -91,104 +92,141 @@ bool round_row(const BlockLayout& given, const float* row, std::byte* to) {
   return true;
 }
 
-// Adds the products of one word of codes with the digits for the same k.
+// One word of codes, ready for the digits of the same k.
 template <bool kVnni, int kBits>
-HWY_INLINE WordVector add_word(WordVector sum, WordVector codes, const int8_t* digits) {
-  const auto four_at = [&](int k) HWY_ATTR {
-    int32_t word = 0;
-    std::memcpy(&word, digits + k, sizeof word);
-    return hn::Set(Words(), word);
-  };
-  if constexpr (kBits == 8) return add_byte_products<kVnni>(sum, codes, four_at(0));
-  const WordVector mask = hn::Set(Words(), 0x0F0F0F0F);
-  const WordVector even = hn::And(codes, mask);
-  const WordVector odd = hn::And(hn::ShiftRight<4>(codes), mask);
-  if constexpr (kVnni) {
-    return add_byte_products<true>(add_byte_products<true>(sum, even, four_at(0)), odd, four_at(4));
+class CodeWord {
+ public:
+  CodeWord() = default;
+  explicit HWY_INLINE CodeWord(WordVector codes) : even_(codes), odd_(codes) {
+    if constexpr (kBits == 8) return;
+    even_ = hn::And(codes, hn::Set(Words(), 0x0F0F0F0F));
+    odd_ = hn::And(hn::ShiftRight<4>(codes), hn::Set(Words(), 0x0F0F0F0F));
   }
-  // Codes this small cannot saturate 16 bits.
-  const hn::Repartition<int16_t, Words> shorts;
-  const auto pairs = [&](WordVector part, int k) HWY_ATTR {
-    return hn::SatWidenMulPairwiseAdd(shorts, as_lanes<uint8_t>(part),
-                                      as_lanes<int8_t>(four_at(k)));
-  };
-  return sum + hn::WidenMulPairwiseAdd(Words(), pairs(even, 0) + pairs(odd, 4), hn::Set(shorts, 1));
-}
 
-// `kBlock` is the layout's, or 0 for any. The weights are one stream, which the hardware fetches
-// ahead better than instructions were measured to.
-template <bool kVnni, int kBits, int kDigits, int kRows, int kBlock>
-HWY_NOINLINE void multiply_panel(const BlockLayout& given, const BlockProduct& p, int64_t row,
-                                 int64_t column) {
+  HWY_INLINE WordVector add_products(WordVector sum, const int8_t* digits) const {
+    const auto four_at = [&](int k) HWY_ATTR { return as_words(splat_word<kVnni>(digits + k)); };
+    if constexpr (kBits == 8) return add_byte_products<kVnni>(sum, even_, four_at(0));
+    if constexpr (kVnni) {
+      return add_byte_products<true>(add_byte_products<true>(sum, even_, four_at(0)), odd_,
+                                     four_at(4));
+    }
+    // Codes this small cannot saturate 16 bits.
+    const auto pairs = [&](WordVector part, int k) HWY_ATTR {
+      return hn::SatWidenMulPairwiseAdd(Shorts(), as_lanes<uint8_t>(part),
+                                        as_lanes<int8_t>(four_at(k)));
+    };
+    return sum +
+           hn::WidenMulPairwiseAdd(Words(), pairs(even_, 0) + pairs(odd_, 4), hn::Set(Shorts(), 1));
+  }
+
+ private:
+  WordVector even_;
+  WordVector odd_;
+};
+
+// `kBlock` is the layout's, or 0 for any. A panel is one stream, which the hardware fetches ahead
+// better than instructions were measured to.
+template <bool kVnni, int kBits, int kDigits, int kRows, int kPanels, int kBlock>
+HWY_NOINLINE void multiply_panels(const BlockLayout& given, const BlockProduct& p, int64_t row,
+                                  int64_t column) {
   constexpr int kCodes = 32 / kBits;
   BlockLayout layout = given;
   layout.bits = kBits;
   if (kBlock != 0) layout.block = kBlock;
   const int64_t a_step = RoundedBlock::size(layout, kDigits);
   const int64_t a_row = layout.blocks() * a_step;
+  const int64_t panel_size = layout.panel_size();
   const std::byte* a = p.a + (row * a_row);
-  const std::byte* b = p.b + (column / kPanelWidth * layout.panel_size());
-  Vector totals[kRows][kVectors] = {};
+  const std::byte* b = p.b + (column / kPanelWidth * panel_size);
+  Vector totals[kVectors][kPanels][kRows] = {};
   for (const std::byte* end = a + a_row; a != end; a += a_step, b += layout.block_size()) {
     const auto left = [&](int r) { return reinterpret_cast<const RoundedBlock*>(a + (r * a_row)); };
     unrolled<kVectors>([&](int v) HWY_ATTR {
-      WordVector sums[kRows][kDigits];
+      WordVector sums[kPanels][kRows][kDigits];
       const auto for_each_sum = [&](const auto& body) HWY_ATTR {
         unrolled<kRows * kDigits>([&](int i) HWY_ATTR {
-          [[clang::always_inline]] sums[i / kDigits][i % kDigits] = body(i / kDigits, i % kDigits);
+          unrolled<kPanels>([&](int panel) HWY_ATTR {
+            WordVector& sum = sums[panel][i / kDigits][i % kDigits];
+            [[clang::always_inline]] sum = body(sum, panel, left(i / kDigits), i % kDigits);
+          });
         });
       };
       [[clang::always_inline]] for_each_sum(
-          [&](int r, int place) HWY_ATTR { return hn::Set(Words(), left(r)->starts[place]); });
+          [](const WordVector& /*sum*/, int /*panel*/, const RoundedBlock* block, int place)
+              HWY_ATTR { return as_words(splat_word<kVnni>(&block->starts[place])); });
       constexpr int kStep = kBlock != 0 ? kBlock : BlockLayout::kLeastBlock;
       for (int64_t first = 0; first < layout.block; first += kStep) {
         unrolled<kStep / kCodes>([&](int i) HWY_ATTR {
           const std::byte* words = b + (first * (kWordRow / kCodes)) + (i * kWordRow);
-          const WordVector codes = load_codes(words, v);
-          [[clang::always_inline]] for_each_sum([&](int r, int place) HWY_ATTR {
-            const auto* digits = reinterpret_cast<const int8_t*>(left(r) + 1);
-            return add_word<kVnni, kBits>(sums[r][place], codes,
-                                          digits + (place * layout.block) + first + (i * kCodes));
+          CodeWord<kVnni, kBits> codes[kPanels];
+          unrolled<kPanels>([&](int panel) HWY_ATTR {
+            codes[panel] = CodeWord<kVnni, kBits>(load_codes(words + (panel * panel_size), v));
           });
+          [[clang::always_inline]] for_each_sum(
+              [&](const WordVector& sum, int panel, const RoundedBlock* block, int place) HWY_ATTR {
+                const auto* digits = reinterpret_cast<const int8_t*>(block + 1);
+                return codes[panel].add_products(
+                    sum, digits + (place * layout.block) + first + (i * kCodes));
+              });
         });
       }
-      const Vector scales = load_numbers(b + layout.scales(), v, layout.has_halves);
-      unrolled<kRows>([&](int r) HWY_ATTR {
-        Vector sum = hn::ConvertTo(Floats(), sums[r][0]);
-        unrolled<kDigits - 1>([&](int i) HWY_ATTR {
-          sum = hn::MulAdd(sum, splat(256), hn::ConvertTo(Floats(), sums[r][i + 1]));
+      unrolled<kPanels>([&](int panel) HWY_ATTR {
+        const std::byte* own = b + (panel * panel_size);
+        const Vector scales = load_numbers(own + layout.scales(), v, layout.has_halves);
+        Vector reals[kRows];
+        unrolled<kRows>([&](int r) HWY_ATTR {
+          reals[r] = hn::ConvertTo(Floats(), sums[panel][r][0]);
+          unrolled<kDigits - 1>([&](int i) HWY_ATTR {
+            reals[r] =
+                hn::MulAdd(reals[r], splat(256), hn::ConvertTo(Floats(), sums[panel][r][i + 1]));
+          });
         });
         if (layout.has_zeros) {
-          const Vector zeros = load_numbers(b + layout.zeros(), v, layout.has_halves);
-          sum = hn::MulAdd(splat(layout.middle()) - zeros, splat(left(r)->sum), sum);
+          const Vector shift =
+              splat(layout.middle()) - load_numbers(own + layout.zeros(), v, layout.has_halves);
+          unrolled<kRows>(
+              [&](int r) HWY_ATTR { reals[r] = hn::MulAdd(shift, splat(left(r)->sum), reals[r]); });
         }
-        totals[r][v] = hn::MulAdd(sum, scales * splat(left(r)->scale), totals[r][v]);
+        unrolled<kRows>([&](int r) HWY_ATTR {
+          Vector& total = totals[v][panel][r];
+          total = hn::MulAdd(reals[r], scales * splat_word<kVnni>(&left(r)->scale), total);
+        });
       });
     });
   }
-  unrolled<kVectors>([&](int v) HWY_ATTR {
-    const int64_t first = column + (v * kLanes);
+  unrolled<kVectors * kPanels>([&](int i) HWY_ATTR {
+    const int64_t first = column + (i * kLanes);
     Vector tile[kRows][1];
-    unrolled<kRows>([&](int r) HWY_ATTR { tile[r][0] = totals[r][v]; });
+    unrolled<kRows>([&](int r) HWY_ATTR { tile[r][0] = totals[i % kVectors][i / kVectors][r]; });
     if (first >= p.columns) return;
     finish_tile(tile, p.finish, row, first, p.c, p.c_row_stride, kRows, p.columns - first);
   });
 }
 
+template <bool kVnni, int kBits, int kDigits, int kBlock>
+void multiply_blocks(const BlockLayout& layout, const BlockProduct& p) {
+  constexpr int kRows = !kVnni ? 1 : kDigits == BlockMatMul::kExactDigits ? 2 : 4;
+  constexpr int kPanels = kVnni ? 2 : 1;
+  for (int64_t column = 0; column < p.columns; column += kPanels * kPanelWidth) {
+    const int64_t end = std::min(column + (kPanels * kPanelWidth), p.columns);
+    const auto tall = end - column > kPanelWidth
+                          ? multiply_panels<kVnni, kBits, kDigits, kRows, kPanels, kBlock>
+                          : multiply_panels<kVnni, kBits, kDigits, kRows, 1, kBlock>;
+    const int64_t whole = p.rows / kRows * kRows;
+    for (int64_t row = 0; row < whole; row += kRows) tall(layout, p, row, column);
+    for (int64_t first = column; first < end; first += kPanelWidth) {
+      for (int64_t row = whole; row < p.rows; ++row) {
+        multiply_panels<kVnni, kBits, kDigits, 1, 1, kBlock>(layout, p, row, first);
+      }
+    }
+  }
+}
+
 template <bool kVnni, int kBits, int kDigits>
 void multiply(const BlockLayout& layout, const BlockProduct& p) {
-  constexpr int kRows = kVnni ? 6 / kDigits : 1;
   constexpr int kUsualBlock = kVnni || HWY_TARGET == HWY_AVX2 ? 32 : 0;
-  const bool is_usual = layout.block == kUsualBlock;
-  const auto tall = is_usual ? multiply_panel<kVnni, kBits, kDigits, kRows, kUsualBlock>
-                             : multiply_panel<kVnni, kBits, kDigits, kRows, 0>;
-  const auto single = is_usual ? multiply_panel<kVnni, kBits, kDigits, 1, kUsualBlock>
-                               : multiply_panel<kVnni, kBits, kDigits, 1, 0>;
-  for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
-    int64_t row = 0;
-    for (; row + kRows <= p.rows; row += kRows) tall(layout, p, row, column);
-    for (; row < p.rows; ++row) single(layout, p, row, column);
-  }
+  (layout.block == kUsualBlock ? multiply_blocks<kVnni, kBits, kDigits, kUsualBlock>
+                               : multiply_blocks<kVnni, kBits, kDigits, 0>)(layout, p);
 }
 
 template <int kBits>

@@ -29,6 +29,22 @@ HWY_INLINE auto as_lanes(WordVector words) {
   return hn::BitCast(hn::Repartition<T, Words>(), words);
 }
 
+// On Zen 4 the broadcast of a float takes a pipe that the broadcast of an integer leaves free, and
+// the compiler prefers the first.
+template <bool kAsInteger>
+HWY_INLINE Vector splat_word(const void* word) {
+#if HWY_ARCH_X86
+  if constexpr (kAsInteger) {
+    Vector v;
+    asm("vpbroadcastd %1, %0" : "=v"(v.raw) : "m"(*static_cast<const char (*)[4]>(word)));
+    return v;
+  }
+#endif
+  float copy = 0;
+  hwy::CopyBytes<sizeof(float)>(static_cast<const char*>(word), &copy);  // bytes may lie anywhere
+  return splat(copy);
+}
+
 // Each word of `a` holds four unsigned bytes, and each of `b` four signed ones. Sums wrap.
 template <bool kVnni>
 HWY_INLINE WordVector add_byte_products(WordVector sum, WordVector a, WordVector b) {

@@ -70,22 +70,6 @@ HWY_INLINE Vector load_words(const float* words) {
 #endif
   return load(words);
 }
-// On Zen 4 the broadcast of a float takes a pipe that pairs need, and that of an integer takes
-// none.
-template <Way kWay>
-HWY_INLINE Vector splat_word(const float* word) {
-#if HWY_ARCH_X86
-  if constexpr (kWay.has_vnni || kWay.pairs) {
-    Vector v;
-    asm("vpbroadcastd %1, %0" : "=v"(v.raw) : "m"(*word));
-    return v;
-  }
-#endif
-  float copy = 0;
-  hwy::CopyBytes<sizeof(float)>(word, &copy);  // bytes may lie anywhere
-  return splat(copy);
-}
-
 template <Way kWay>
 HWY_INLINE Vector add_product(Vector sum, Vector a, Vector b) {
   if constexpr (kWay.word == Word::Float) {
@@ -116,10 +100,10 @@ HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
     if constexpr (kWay.word == Word::Float) return v + x;
     return hn::BitCast(Floats(), as_lanes<int16_t>(as_words(v)) + as_lanes<int16_t>(as_words(x)));
   };
-  const Vector third = splat_word<kWay>(a + 2);
+  const Vector third = splat_word<true>(a + 2);
   unrolled<kVectors>([&](int v) HWY_ATTR { add_product_in_order<kWay>(sums[v], b[2][v], third); });
-  const Vector first = splat_word<kWay>(a);
-  const Vector second = splat_word<kWay>(a + 1);
+  const Vector first = splat_word<true>(a);
+  const Vector second = splat_word<true>(a + 1);
   unrolled<kVectors>([&](int v) HWY_ATTR {
     add_product_in_order<kWay>(sums[v], plus(b[1][v], first), plus(b[0][v], second));
   });
@@ -204,7 +188,7 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
           if constexpr (kPairs) {
             add_triple<kWay>(a[r] + k, weights, sums[r]);
           } else {
-            const Vector x = splat_word<kWay>(a[r] + k);
+            const Vector x = splat_word<kWay.has_vnni>(a[r] + k);
             unrolled<kVectors>([&](int v) HWY_ATTR {
               sums[r][v] = add_product<kWay>(sums[r][v], x, weights[0][v]);
             });
