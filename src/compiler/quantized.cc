@@ -1,6 +1,7 @@
 // Finds the integer products in a model that spells them as floats between QuantizeLinear and
 // DequantizeLinear.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "compiler/rules.h"
@@ -51,29 +52,61 @@ std::optional<Dequantized> viewed(Site& s, ValueId value, int most_views = 4) {
   return parts;
 }
 
+// The range of some weights and zero, and the least size that is not zero.
+struct Extent {
+  // Bits are in the order of sizes, and a compiler can put their extremes on vectors.
+  explicit Extent(std::span<const float> weights) {
+    constexpr int32_t kSign = INT32_MIN;
+    int32_t positive = 0;
+    int32_t negative = 0;
+    uint32_t below_least = UINT32_MAX;
+    for (const float w : weights) {
+      const auto bits = std::bit_cast<int32_t>(w);
+      positive = std::max(positive, bits);
+      negative = std::max(negative, bits ^ kSign);
+      below_least = std::min(below_least, static_cast<uint32_t>(bits & ~kSign) - 1);
+    }
+    low = -std::bit_cast<float>(negative);
+    high = std::bit_cast<float>(positive);
+    least = below_least == UINT32_MAX ? 1 : std::bit_cast<float>(below_least + 1);
+  }
+
+  float low;
+  float high;
+  float least;
+};
+
+// Writes each weight over `step`, plus `zero`. False unless all are whole to within a few
+// roundings.
+bool write_multiples(std::span<const float> weights, float step, int32_t zero, int8_t* bytes) {
+  constexpr float kRounder = 0x1.8p23F;  // adding it leaves a whole number in the low bits
+  int misses = 0;
+  for (const float w : weights) {
+    const float multiple = w / step;
+    const float rounded = multiple + kRounder;
+    misses |= std::abs(multiple - (rounded - kRounder)) <= 5e-7F * std::abs(multiple) ? 0 : 1;
+    *bytes++ = static_cast<int8_t>(std::bit_cast<uint32_t>(rounded) + zero);
+  }
+  return misses == 0;
+}
+
 // Weights arrive as floats, folded with whatever followed their DequantizeLinear. This finds the
-// step of which they are all multiples, to within a few roundings, and the multiples.
+// step of which they are all multiples, and the multiples.
 bool find_steps(std::span<const float> weights, std::span<int8_t> bytes, int32_t& zero,
                 float& step) {
-  const auto [low, high] = std::ranges::minmax(weights);
-  float least = INFINITY;
-  for (const float w : weights) least = w != 0 ? std::min(least, std::abs(w)) : least;
-  if (std::isinf(least)) least = 1;
-  const double span = std::max<double>(high, 0) - std::min<double>(low, 0);
+  constexpr size_t kSample = 32;  // which rules out most wrong steps
+  const auto [low, high, least] = Extent(weights);
+  const double span = static_cast<double>(high) - low;
   for (int parts = 1; parts <= 255 && span * parts / least < 255.5; ++parts) {
     step = least / static_cast<float>(parts);
-    const double gain = 1. / step;
-    const auto lowest = static_cast<int32_t>(std::lrint(low * gain));
-    const auto highest = static_cast<int32_t>(std::lrint(high * gain));
+    const auto lowest = static_cast<int32_t>(std::lrint(low / step));
+    const auto highest = static_cast<int32_t>(std::lrint(high / step));
     zero = lowest < -128 ? -128 - lowest : std::min(127 - highest, 0);
-    size_t i = 0;
-    for (; i < weights.size(); ++i) {
-      const double multiple = weights[i] * gain;
-      const int64_t whole = std::lrint(multiple);
-      if (!(std::abs(multiple - static_cast<double>(whole)) <= 5e-7 * std::abs(multiple))) break;
-      bytes[i] = static_cast<int8_t>(whole + zero);
+    if (write_multiples(weights.first(std::min(kSample, weights.size())), step, zero,
+                        bytes.data()) &&
+        write_multiples(weights, step, zero, bytes.data())) {
+      return true;
     }
-    if (i == weights.size()) return true;
   }
   return false;
 }
