@@ -111,5 +111,8 @@ MODELS = {
 QUANTISED = {
     Model("minilm-int8"): MODELS["minilm"],
     Model("bert-base-int8"): MODELS["bert-base.script.fixed"],
-    Model("resnet50-qdq"): MODELS["resnet50.script.fixed"],
+    **{
+        Model(f"{name}-qdq"): MODELS[f"{name}.script.fixed"]
+        for name in ("resnet18", "resnet50", "mobilenetv2", "efficientnet-b0")
+    },
 }

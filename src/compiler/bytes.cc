@@ -187,10 +187,12 @@ Replacement quantize_early(Site& s) {
 // Makes one Map of uint8(round(x / scale) + zero). A product of floats would otherwise take on all
 // but the cast, which alone gives another dtype.
 Replacement join_rounding(Site& s) {
-  if (s.op<Map>() == nullptr || !is_byte(s.dtype(s.result()))) return std::nullopt;
+  const Map* map = s.op<Map>();
+  if (map == nullptr || map->program.code.empty() || !is_byte(s.dtype(s.result())))
+    return std::nullopt;
   const ValueId x = s.operand(0);
   const Values* sum = s.arguments(x, Fn::Add);
-  const Fn first = s.op<Map>()->program.code[0].fn;
+  const Fn first = map->program.code[0].fn;
   const bool joins = s.arguments(sum != nullptr ? sum->front() : x, Fn::Round) != nullptr ||
                      (first == Fn::Round && s.arguments(x, Fn::Div) != nullptr);
   return joins ? fuse_maps(s) : std::nullopt;
