@@ -66,6 +66,29 @@ class Peeler {
   int64_t next_ = 0;
 };
 
+// Leaves the program to the Finish if it only goes to bytes and back, as for a depthwise
+// convolution. `numbers` has each input that is one constant float, and NaN for the others.
+bool take_steps(const Program& program, std::span<const float> numbers, Finish& finish) {
+  const auto is_known = [](float number) { return !std::isnan(number); };
+  if (!std::ranges::all_of(numbers.subspan(1), is_known)) return false;
+  std::vector<Input> inputs(numbers.size(), {DType::F32, true});
+  inputs[0].is_number = false;
+  const std::optional<Requantization> r = find_requantization(program, 0, inputs);
+  if (!r || r->instructions != std::ssize(program.code) || r->x != 0 || r->divisor || r->table ||
+      r->other || !r->gives_floats) {
+    return false;
+  }
+  const float zero = r->zero ? numbers[*r->zero] : 0;
+  const float step = r->real_scale ? numbers[*r->real_scale] : 1;
+  if (zero != (r->real_zero ? numbers[*r->real_zero] : 0) || !is_usual_zero(zero) || step == 0) {
+    return false;
+  }
+  finish.low = -zero;
+  finish.high = 255 - zero;
+  finish.step = step;
+  return true;
+}
+
 }  // namespace
 
 Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Launch& launch,
@@ -130,6 +153,11 @@ Epilogue::Epilogue(const Program& program, int64_t first_input, Lowering& l, Lau
   Ints kept;
   Program rest = peeler.rest(kept);
   if (rest.code.empty()) return;
+  if (constants_.converts && !constants_.has_low) {
+    std::vector<float> numbers{NAN};
+    std::ranges::transform(kept, std::back_inserter(numbers), number);
+    if (take_steps(rest, numbers, constants_)) return;
+  }
   if (!std::ranges::all_of(kept, [&](int64_t arg) { return as_matrix(arg).has_value(); })) {
     leftover_ = std::move(rest);
     leftover_sums_ = finished == result.dtype ? result : l.temporary({finished, result.shape});

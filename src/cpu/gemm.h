@@ -21,6 +21,8 @@ struct Finish {
   bool has_high = false;
   float low = 0;
   float high = 0;
+  // If not 0, sums of bytes are then rounded and multiplied by it. NaN counts as `low`.
+  float step = 0;
 
   // The same for the part that starts at that row and column.
   Finish from(int64_t row, int64_t column) const {

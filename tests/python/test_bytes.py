@@ -91,6 +91,25 @@ def test_winograd_is_taken_only_as_far_as_it_is_exact(largest):
     assert conv.partition("  #")[0].endswith("3]") == (largest == 20)  # the encoding F(4, 3)
 
 
+@pytest.mark.parametrize(("taps", "zero", "last_zero"), [(1, 0, 0), (3, 100, 100), (1, 100, 7)])
+def test_sums_go_to_bytes_and_back(taps, zero, last_zero):
+    model = parse(
+        """g (uint8[1, 64, 26, 26] x) => (y) {
+          q = QLinearConv(x, gain, middle, w, one, none, one, zero)
+          y = DequantizeLinear(q, fine, last_zero)
+        }""",
+        w=np.int8(normal(70, 64, taps, taps) * 30),
+        gain=np.float32(1 / (128 * taps + 1)),
+        one=np.float32(1),
+        none=np.int8(0),
+        middle=np.uint8(128),
+        zero=np.uint8(zero),
+        last_zero=np.uint8(last_zero),
+        **NUMBERS,
+    )
+    check(model, {"x": every_byte(np.uint8, 1, 64, 26, 26)})
+
+
 def test_a_large_bias_of_a_depthwise_convolution_rounds_once():
     model = parse(
         """g (uint8[1, 4, 9, 9] x) => (y) {

@@ -20,6 +20,12 @@ HWY_INLINE void unrolled(const Body& body) {
     body(i);
 }
 
+// The whole number from `low` to `high` that is nearest to x, times `step`. NaN counts as `low`.
+HWY_INLINE Vector in_steps(Vector x, Vector low, Vector high, Vector step) {
+  const Vector whole = hn::Round(at_most(hn::IfThenElse(hn::Gt(x, low), x, low), high));
+  return hn::MulAdd(whole, step, splat(0));  // as no byte stands for -0
+}
+
 // Makes floats of a tile of I32 sums, times the gains.
 template <int kRows, int kVectors>
 HWY_INLINE void convert_tile(Vector (&tile)[kRows][kVectors], const Finish& finish, int64_t column,
@@ -37,7 +43,7 @@ HWY_INLINE void convert_tile(Vector (&tile)[kRows][kVectors], const Finish& fini
 
 // The tile starts at `row` and `column` of what `finish` and `to` describe. Only its first `rows`
 // rows count, and only `last_lanes` lanes of the last vector in each.
-template <int kRows, int kVectors>
+template <bool kIsOfBytes = false, int kRows, int kVectors>
 HWY_INLINE void finish_tile(Vector (&tile)[kRows][kVectors], const Finish& finish, int64_t row,
                             int64_t column, float* to, int64_t to_stride, int64_t rows,
                             int64_t last_lanes) {
@@ -66,6 +72,11 @@ HWY_INLINE void finish_tile(Vector (&tile)[kRows][kVectors], const Finish& finis
     bound(finish.low, at_least<Vector>);
   [[clang::always_inline]] if (finish.has_high)
     bound(finish.high, at_most<Vector>);
+  [[clang::always_inline]] if (kIsOfBytes && finish.step != 0) {
+    bound(finish.step, [&](Vector x, Vector step) HWY_ATTR {
+      return in_steps(x, splat(finish.low), splat(finish.high), step);
+    });
+  }
   to += (row * to_stride) + column;
   unrolled<kRows>([&](int r) HWY_ATTR {
     if (r >= rows) return;

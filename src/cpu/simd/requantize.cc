@@ -1,7 +1,6 @@
 #include "cpu/simd/requantize.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "cpu/backend.h"
 
@@ -62,8 +61,7 @@ constexpr float kBeyondBytes = 512;
 // uint8(round(x) + zero)
 class Rounder {
  public:
-  explicit HWY_INLINE Rounder(float zero)
-      : zero_(zero), is_usual_(std::abs(zero) <= 255 && zero == std::trunc(zero)) {}
+  explicit HWY_INLINE Rounder(float zero) : zero_(zero), is_usual_(is_usual_zero(zero)) {}
 
   bool is_usual() const { return is_usual_; }
 
@@ -193,8 +191,7 @@ void requantize(const Requantization& r, const Block* inputs, const Block* args,
       for_each_vector(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
         std::array x{load(from.row<float>(row) + i, lanes)};
         if (divides) divide(x);
-        const Vector whole = hn::Round(at_most(hn::IfThenElse(hn::Gt(x[0], low), x[0], low), high));
-        store(hn::MulAdd(whole, real_scale, splat(0)), to.row<float>(row) + i, lanes);
+        store(in_steps(x[0], low, high, real_scale), to.row<float>(row) + i, lanes);
       });
     }
     return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -37,6 +38,8 @@ struct Requantization {
   Number real_zero;
   Number real_scale;
 };
+
+inline bool is_usual_zero(float zero) { return std::abs(zero) <= 255 && zero == std::trunc(zero); }
 
 // The longest that starts at the instruction `first`, if that rounds, looks up or adds.
 std::optional<Requantization> find_requantization(const Program& program, int64_t first,

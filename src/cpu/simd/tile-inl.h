@@ -217,7 +217,8 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     } else if (kWay.word == Word::Bytes && p.finish.converts) {
       convert_tile(sums, p.finish, strip.column, strip.last_lanes);
     }
-    finish_tile(sums, p.finish, row, strip.column, p.c, p.c_row_stride, kRows, strip.last_lanes);
+    finish_tile<kWay.word == Word::Bytes>(sums, p.finish, row, strip.column, p.c, p.c_row_stride,
+                                          kRows, strip.last_lanes);
   }
   strip.ahead = ahead;
 }

@@ -247,8 +247,8 @@ void transform_output(const WinogradOutput& tile) {
       }
       Finish finish = p.finish;
       finish.addend += i * p.addend_line_stride;
-      finish_tile(pixels, finish, 0, c, p.corner + (i * p.line_stride), p.pixel_stride, p.pixels,
-                  lanes);
+      finish_tile<kIsExact>(pixels, finish, 0, c, p.corner + (i * p.line_stride), p.pixel_stride,
+                            p.pixels, lanes);
     };
     each_way<kAxes, kSide, kM>(
         read, [](const auto& in, auto& out) HWY_ATTR { gather(in, out); }, write);
