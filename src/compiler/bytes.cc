@@ -151,36 +151,35 @@ Replacement tabulate_bytes(Site& s) {
 }
 
 // For f that gives bytes and g that takes them:
-//   f(concat(a, b)) => concat(f(a), f(b))
-//   f(pick(g(x))) => f(g(pick(x))), where `pick` is a view or a nearest resize
-//   f(max_pool(g(x))) => max_pool(f(g(x)))
 //   f(view(x)) => view(f(x)), for a view that keeps all of x
+//   f(concat(a, b)) => concat(f(a), f(b))
+//   f(view(g(x))) => f(g(view(x)))
+//   f(pick(g(x))) => pick(f(g(x))), for a nearest resize or a max pool
 Replacement quantize_early(Site& s) {
   const auto f = is_byte(s.dtype(s.result())) ? Function::giving(s, s.result()) : std::nullopt;
   const Node* mover = f ? s.graph().producer(f->argument()) : nullptr;
-  if (mover == nullptr || mover->inputs.empty() || !is_float(s.dtype(f->argument()))) {
-    return std::nullopt;
+  if (mover == nullptr || mover->inputs.empty()) return std::nullopt;
+  const ValueId x = mover->inputs[0];
+  if (f->is_private() && (mover->op.as<Reshape>() || mover->op.as<Transpose>())) {
+    return moved(s, *mover, (*f)(s, x));
   }
+  if (!is_float(s.dtype(x))) return std::nullopt;
   if (mover->op.as<Concat>() != nullptr && f->is_private()) {
     Values parts = mover->inputs;
     for (ValueId& part : parts) part = (*f)(s, part);
     return s.add(mover->op, parts);
   }
-  const ValueId x = mover->inputs[0];
   const auto* pool = mover->op.as<Pool>();
   const bool is_max = pool != nullptr && pool->kind == Pool::Kind::Max;
   if (!is_max && !only_picks(mover->op)) return std::nullopt;
   const auto turned = is_max ? s.producer<Transpose>(x) : std::nullopt;
   const auto g = Function::giving(s, turned ? turned->input(0) : x);
-  const bool was_bytes = g && is_byte(s.dtype(g->argument()));
+  if (!g || !is_byte(s.dtype(g->argument()))) return std::nullopt;
   // A resize most often enlarges, so it goes last.
-  const bool may_enlarge = mover->op.as<Resize>() != nullptr;
-  if (was_bytes && !is_max && !may_enlarge)
+  if (!is_max && mover->op.as<Resize>() == nullptr) {
     return (*f)(s, (*g)(s, moved(s, *mover, g->argument())));
-  const bool keeps_all = mover->op.as<Reshape>() || mover->op.as<Transpose>();
-  const bool commutes =
-      is_max ? was_bytes && s.dtype(s.result()) == DType::U8 && keeps_maxima(s, *g, *f)
-             : keeps_all || was_bytes;
+  }
+  const bool commutes = !is_max || (s.dtype(s.result()) == DType::U8 && keeps_maxima(s, *g, *f));
   return commutes && f->is_private() ? Replacement(moved(s, *mover, (*f)(s, x))) : std::nullopt;
 }
 

@@ -289,7 +289,9 @@ class Planner final : public Lowering {
     }
     if (const auto* reshape = op.as<Reshape>()) {
       if (std::optional<Operand> view = input(0).reshaped(reshape->shape)) return view;
-      Operand result = output(0);
+      Operand result = allocate(node.outputs[0], [&](const Operand& home) {
+        return home.is_dense() || (home.as_rows() && home.reshaped(input(0).shape));
+      });
       copy(input(0), *result.reshaped(input(0).shape));
       return result;
     }

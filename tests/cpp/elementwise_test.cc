@@ -386,6 +386,20 @@ TEST(Copy, SwapsNeighbours) {
   });
 }
 
+TEST(Copy, InterleavesPlanes) {
+  for_each_seed(20, [](Generator& g) {
+    const int64_t planes = g.integer(2, 4);
+    const Array x = g.array({planes, g.size(200), 1}, 0, 255, g.pick({DType::U8, DType::F32}));
+    const auto build = [&](Builder& b, const Values& in) {
+      Values parts;
+      for (int64_t i = planes - 1; i >= 0; --i) parts.push_back(b.slice(in[0], 0, i, 1));
+      return b.add(Concat{2}, parts);
+    };
+    const auto expected = [&](Index i) { return x[{planes - 1 - i[2], i[1], 0}]; };
+    expect_result({x}, build, tabulate({1, x.dims[1], planes}, expected, x.dtype));
+  });
+}
+
 TEST(Copy, JoinsReversedAndRepeatedParts) {
   for_each_seed(30, [](Generator& g) {
     const Ints dims = ending_in(g.size(200), g);

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracles import check, compiled, ints, normal, parse, reference
+from oracles import assert_same, check, compiled, ints, normal, parse, reference
 
 NUMBERS = {
     "fine": np.float32(0.043),
@@ -53,6 +53,29 @@ def test_functions_of_a_byte_become_tables(body, dtype):
     assert "float32[n" not in graph
 
 
+def test_an_upsampled_image_joins_another_as_bytes():
+    """The powers of two make the product exact."""
+    model = parse(
+        """g (uint8[1, 8, 5, 6] x, uint8[1, 4, 10, 12] skip) => (y) {
+          a = DequantizeLinear(x, eighth)  real = DequantizeLinear(w, eighth)
+          b = ConvTranspose<strides = [2, 2]>(a, real)
+          c = QuantizeLinear(b, four, zero)  d = DequantizeLinear(c, four, zero)
+          e = DequantizeLinear(skip, fine)  f = Concat<axis = 1>(d, e)
+          y = QuantizeLinear(f, three, zero)
+        }""",
+        w=np.int8(normal(8, 20, 2, 2) * 30),
+        eighth=np.float32(1 / 8),
+        three=np.float32(3),
+        four=np.float32(4),
+        zero=np.uint8(100),
+        **NUMBERS,
+    )
+    inputs = {"x": every_byte(np.uint8, 1, 8, 5, 6), "skip": every_byte(np.uint8, 1, 4, 10, 12)}
+    check(model, inputs)
+    assert "float32[1,5" not in compiled(model).graph()
+    assert "float32[1,10" not in compiled(model).graph()
+
+
 def test_a_table_that_changes_nothing_goes():
     assert "Map" not in graph_of(f"b = {POOL}(a)", scale="fine")
 
@@ -80,6 +103,41 @@ def test_bytes_that_others_read_are_looked_up_as_they_are():
         **NUMBERS,
     )
     check(model, {"x": every_byte(np.uint8, 256)})
+
+
+STEPS = [
+    "{} = Identity({})",
+    "{} = Relu({})",
+    "{} = Neg({})",
+    "{} = Tanh({})",
+    "{} = Mul({}, {})",
+    "{} = Max({}, {})",
+    "{} = Transpose<perm = [0, 1, 3, 2]>({})",
+    "{} = MaxPool<kernel_shape = [2, 3], pads = [1, 1, 0, 1]>({})",
+    "c{0} = Concat<axis = 1>({1}, {2})  {0} = Slice(c{0}, start, end, axis)",
+    'r{0} = Resize({1}, "", twice)  {0} = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r{0})',
+]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_rewrites_of_random_networks_change_no_bit(seed):
+    random = np.random.default_rng(seed)
+    reals, nodes, outputs = ["v0"], ["v0 = DequantizeLinear(x, fine, u)"], []
+    for i in range(1, 12):
+        nodes.append(random.choice(STEPS).format(f"v{i}", *random.choice(reals[-3:], 2)))
+        reals.append(f"v{i}")
+        if random.random() < 0.7 or i == 11:
+            scale = random.choice(["fine", "coarse", "negative"], p=[0.45, 0.45, 0.1])
+            numbers = f"{scale}, {random.choice(['u', 'u', 's'])}"
+            nodes.append(f"q{i} = QuantizeLinear(v{i}, {numbers})")
+            nodes.append(f"d{i} = DequantizeLinear(q{i}, {numbers})")
+            reals[-1] = f"d{i}"
+            outputs += [f"q{i}"] * (random.random() < 0.2 or i == 11)
+    text = f"g (uint8[n, 7, 6, 6] x) => ({', '.join(outputs)}) {{ {' '.join(nodes)} }}"
+    model = parse(text, u=np.uint8(100), s=np.int8(-7), **NUMBERS)
+    inputs = {"x": every_byte(np.uint8, 2, 7, 6, 6)}
+    expected = compiled(model, opt="none").run(inputs)
+    assert_same(list(compiled(model).run(inputs).values()), list(expected.values()))
 
 
 @pytest.mark.parametrize("largest", [20, 127])

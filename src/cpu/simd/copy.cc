@@ -116,7 +116,7 @@ void transpose(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to
   }
 }
 
-// To or from every second element, which is all that these touch. They return how many they did.
+// From every second element, which is all that it touches. Returns how many it did.
 int64_t take_alternate(const float* from, float* to, int64_t count) {
   const Floats d;
   int64_t i = 0;
@@ -127,19 +127,29 @@ int64_t take_alternate(const float* from, float* to, int64_t count) {
   return i;
 }
 
-int64_t fill_alternate([[maybe_unused]] const float* from, [[maybe_unused]] float* to,
-                       [[maybe_unused]] int64_t count) {
-  int64_t i = 0;
+// The same to every element that starts a `Wide`.
+template <class Wide, class T>
+int64_t fill_apart([[maybe_unused]] const T* from, [[maybe_unused]] T* to,
+                   [[maybe_unused]] int64_t count) {
 #if HWY_TARGET <= HWY_AVX3  // elsewhere a masked store is slow, or rewrites the other lanes
-  const Floats d;
-  const auto even = hn::Eq(hn::OddEven(splat(1), splat(0)), splat(0));
-  for (; i + kLanes <= count; i += kLanes) {
-    const Vector v = load(from + i);
-    hn::BlendedStore(hn::InterleaveWholeLower(d, v, v), even, d, to + (2 * i));
-    hn::BlendedStore(hn::InterleaveWholeUpper(d, v, v), even, d, to + (2 * i) + kLanes);
+  using Bits = hwy::MakeUnsigned<T>;
+  const hn::ScalableTag<Wide> wide;
+  const hn::Rebind<Bits, decltype(wide)> narrow;
+  const hn::Repartition<Bits, decltype(wide)> d;
+  constexpr int64_t kCount = hn::MaxLanes(wide);
+  constexpr int64_t kStep = sizeof(Wide) / sizeof(T);
+  const auto starts = hn::Ne(hn::BitCast(d, hn::Set(wide, 1)), hn::Zero(d));
+  for (int64_t i = 0; i < count; i += kCount) {
+    const int64_t some = std::min(kCount, count - i);
+    const auto v = hn::LoadN(narrow, reinterpret_cast<const Bits*>(from + i), some);
+    hn::BlendedStore(hn::BitCast(d, hn::PromoteTo(wide, v)),
+                     hn::And(starts, hn::FirstN(d, some * kStep)), d,
+                     reinterpret_cast<Bits*>(to + (i * kStep)));
   }
+  return count;
+#else
+  return 0;
 #endif
-  return i;
 }
 
 void swap_pairs(const float* from, float* to, int64_t count) {
@@ -164,7 +174,10 @@ HWY_INLINE void copy_row(const T* from, int64_t from_step, T* to, int64_t to_ste
   }
   if constexpr (std::is_same_v<T, float>) {
     if (from_step == 2 && to_step == 1) i = take_alternate(from, to, count);
-    if (from_step == 1 && to_step == 2) i = fill_alternate(from, to, count);
+    if (from_step == 1 && to_step == 2) i = fill_apart<uint64_t>(from, to, count);
+  } else if constexpr (sizeof(T) == 1) {
+    if (from_step == 1 && to_step == 2) i = fill_apart<uint16_t>(from, to, count);
+    if (from_step == 1 && to_step == 4) i = fill_apart<uint32_t>(from, to, count);
   }
 #pragma clang loop vectorize(disable) unroll_count(4)
   for (; i < count; ++i) to[i * to_step] = from[i * from_step];
