@@ -22,8 +22,8 @@ each missing operator with a node's name.
 - **Strings, complex numbers and maps** are refused.
 - **Quantised weights** of DequantizeLinear are expanded to float32 when compiling. MatMulNBits
   [runs from its packed weights](decoding.md#matmulnbits), and GatherBlockQuantized expands only the
-  rows that it picks. MatMulBnb4 and DynamicQuantizeLSTM run in float32 on expanded weights, so the
-  second does not round its activations as ONNX Runtime does.
+  rows that it picks. MatMulBnb4 runs in float32 on expanded weights. DynamicQuantizeLSTM rounds its
+  activations to 8 bits in blocks of 32, where ONNX Runtime has one scale for a whole tensor.
 - **A sequence** whose length is known when compiling costs nothing. Any other is one buffer, which
   each insertion copies, except in a loop that only appends. SequenceAt needs
   the tensors of such a sequence to have one known rank.

@@ -1,8 +1,13 @@
 // Batch items are independent, so a thread takes some through all steps and never waits.
 #include "graph/ops/recurrent.h"
 
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
 #include "cpu/blocking.h"
 #include "cpu/items.h"
+#include "cpu/simd/blocks.h"
 #include "cpu/simd/cells.h"
 
 namespace ingot::cpu {
@@ -11,14 +16,55 @@ namespace {
 // The most batch items that share one pass over the weights.
 constexpr int64_t kRows = 48;
 
+// States, rounded to bytes, times weights that are in blocks.
+class BlockWeighing {
+ public:
+  explicit BlockWeighing(const BlockLayout& layout)
+      : layout_(layout), functions_(block_functions(layout.bits, 1)) {}
+
+  int64_t row_bytes() const { return layout_.blocks() * RoundedBlock::size(layout_, 1); }
+
+  // A row that cannot be rounded loses its tiny numbers, or else makes all its results NaN. `spare`
+  // has room for one.
+  void round(const float* a, int64_t rows, std::byte* rounded, float* spare) const {
+    for (; rows != 0; --rows, a += layout_.depth, rounded += row_bytes()) {
+      if (functions_.round_row(layout_, a, rounded)) continue;
+      std::transform(a, a + layout_.depth, spare,
+                     [](float x) { return std::abs(x) <= kTooTinyToRound ? 0 : x; });
+      if (functions_.round_row(layout_, spare, rounded)) continue;
+      std::fill_n(rounded, row_bytes(), std::byte{0});
+      reinterpret_cast<RoundedBlock*>(rounded)->scale = NAN;
+    }
+  }
+
+  void multiply(const std::byte* rounded, const std::byte* weights, int64_t first_column,
+                const Product& p) const {
+    functions_.multiply(layout_, {p.rows, p.columns, rounded,
+                                  weights + (first_column / kPanelWidth * layout_.panel_size()),
+                                  p.c, p.c_row_stride});
+  }
+
+ private:
+  BlockLayout layout_;
+  BlockFunctions functions_;
+};
+
 class Layer {
  public:
-  explicit Layer(Recurrent op) : op_(std::move(op)) {}
+  explicit Layer(Recurrent op) : op_(std::move(op)) {
+    if (op_.has_blocks()) blocks_.emplace(op_.blocks);
+  }
+
+  // For each row: the recurrent part of the gates, then Gru's reset state, and the rounded state.
+  Dim scratch_bytes(const Dim& batch, const Dim& hidden) const {
+    const Dim floats = (op_.gates() + 1) * ceil_div(hidden, kPanelWidth) * kPanelWidth;
+    return min(batch, kRows) * ((floats * sizeof(float)) + (blocks_ ? blocks_->row_bytes() : 0));
+  }
 
   int64_t prepare(const Call& call) {
     // Each further task reads all the weights again, so there is at most one a thread.
     const int64_t batch = call.in[0].dim(1);
-    const auto cycles = static_cast<double>(call.in[0].size(0, 2) * call.in[1].size()) / 16;
+    const auto cycles = static_cast<double>(call.in[0].size() * call.out[0].dim(2)) / 16;
     tasks_ = std::min({batch, int64_t{call.threads}, tasks_worth(cycles, call.threads)});
     return tasks_;
   }
@@ -57,34 +103,40 @@ class Layer {
     return longest;
   }
 
-  // The scratch holds the recurrent part of the gates for each row, and then Gru's reset states.
   void run_rows(const Call& call, Range rows, float* scratch) const {
     const TensorRef& x = call.in[0];
     const TensorRef& y = call.out[0];
     const int64_t hidden = y.dim(2);
-    const int64_t pitch = call.in[1].dim(1) * kPanelWidth;
+    const int64_t pitch = round_up(hidden, kPanelWidth);
     const int64_t width = op_.gates() * pitch;
     const bool has_extra = call.in.size() == (op_.is_lstm() ? 6 : 5);
     float* states = call.out[1].as<float>();
     float* resets = scratch + (rows.size() * width);
+    auto* rounded = reinterpret_cast<std::byte*>(resets + (rows.size() * pitch));
 
     // Every other step goes backwards, and so starts with the weights that are still in the cache.
     const auto multiply = [&](const float* a, int64_t first_gate, int64_t gates, int64_t step) {
-      constexpr int64_t kPieceWeights = 32 << 10;
+      const int64_t piece_weights = blocks_ ? 128 << 10 : 32 << 10;
       const int64_t piece =
-          round_up(ceil_div(kPieceWeights, std::max<int64_t>(hidden, 1)), kColumnBlock);
+          round_up(ceil_div(piece_weights, std::max<int64_t>(hidden, 1)), kColumnBlock);
       const int64_t pieces = ceil_div(gates * pitch, piece);
+      if (blocks_) blocks_->round(a, rows.size(), rounded, scratch + (first_gate * pitch));
       for (int64_t i = 0; i < pieces; ++i) {
         const int64_t first = (first_gate * pitch) + ((step % 2 == 0 ? i : pieces - 1 - i) * piece);
-        multiply_({.rows = rows.size(),
-                   .columns = std::min(piece, ((first_gate + gates) * pitch) - first),
-                   .depth = hidden,
-                   .a = a,
-                   .a_row_stride = hidden,
-                   .b = call.in[1].as<float>() + (first * hidden),
-                   .b_panel_stride = hidden * kPanelWidth,
-                   .c = scratch + first,
-                   .c_row_stride = width});
+        Product p{.rows = rows.size(),
+                  .columns = std::min(piece, ((first_gate + gates) * pitch) - first),
+                  .depth = hidden,
+                  .a = a,
+                  .a_row_stride = hidden,
+                  .b_panel_stride = hidden * kPanelWidth,
+                  .c = scratch + first,
+                  .c_row_stride = width};
+        if (blocks_) {
+          blocks_->multiply(rounded, call.in[1].data, first, p);
+        } else {
+          p.b = call.in[1].as<float>() + (first * hidden);
+          multiply_(p);
+        }
       }
     };
     const auto for_each_running = [&](int64_t step, const auto& visit) {
@@ -119,6 +171,7 @@ class Layer {
 
   Recurrent op_;
   ProductFunction multiply_ = product_function();
+  std::optional<BlockWeighing> blocks_;
   Cells cells_ = cells();
   int64_t tasks_ = 0;
 };
@@ -128,13 +181,14 @@ class Layer {
 template <>
 void lower(const Recurrent& op, Lowering& l) {
   const Operand x = l.dense_rows(l.input(0));
-  const Operand weights = l.dense_input(1);
-  Launch launch{.name = "Recurrent",
-                .in = {x, weights, l.input(2), l.input(3)},
-                .out = {l.output(0), l.output(1)},
-                .scratch = min(x.dim(1), kRows) * (op.gates() + 1) * weights.dim(1) * kPanelWidth *
-                           sizeof(float),
-                .flops = 2 * element_count(x.shape) * weights.dim(2)};
+  const Dim& hidden = l.output_type(0).dim(2);
+  const Layer layer(op);
+  Launch launch{
+      .name = op.has_blocks() ? fmt::format("Recurrent int{}", op.blocks.bits) : "Recurrent",
+      .in = {x, l.dense_input(1), l.input(2), l.input(3)},
+      .out = {l.output(0), l.output(1)},
+      .scratch = layer.scratch_bytes(x.dim(1), hidden),
+      .flops = 2 * element_count(x.shape) * hidden};
   if (op.is_lstm()) {
     launch.in.push_back(l.input(4));
     launch.out.push_back(l.output(2));
@@ -142,7 +196,7 @@ void lower(const Recurrent& op, Lowering& l) {
   if (std::ssize(launch.in) < l.input_count()) {
     launch.in.push_back(l.dense_input(l.input_count() - 1));
   }
-  l.emit(Layer(op), std::move(launch));
+  l.emit(layer, std::move(launch));
 }
 
 }  // namespace ingot::cpu

@@ -106,6 +106,18 @@ def requantised():
     )
 
 
+def quantised_lstm():
+    return parse(
+        """g (float[n, 2, 5] x) => (float[] y) {
+        y = com.microsoft.DynamicQuantizeLSTM<hidden_size = 5>(
+            x, w, w, "", "", "", "", "", scale, zero, scale, zero)
+    }""",
+        w=np.int8(normal(1, 5, 20) * 30),
+        scale=np.float32([0.02]),
+        zero=np.int8([3]),
+    )
+
+
 def tuned_models():
     """With options, for what only constant weights, sizes or options bring about."""
     for options in ({}, {"precision": "fast"}):
@@ -120,6 +132,7 @@ def tuned_models():
     yield quantised("ConvInteger<pads = [1, 1, 1, 1]>", "[n, 6, 5, 5]", (20, 6, 3, 3)), {}
     yield quantised("ConvInteger", "[n, 64, 18, 18]", (32, 64, 3, 3)), {}
     yield requantised(), {}
+    yield quantised_lstm(), {}
     for weights in ("int4", "int8"):
         yield product(70, 40), {"weights": weights}
     stateful = {"states": CACHE, "dims": {"batch": 1}}

@@ -339,6 +339,32 @@ def test_lstm_with_quantised_weights(parameters):
     assert_same(actual, unoptimised_onnxruntime(*plain))
 
 
+@pytest.mark.parametrize(("dtype", "zero"), [(np.int8, 0), (np.uint8, 60)])
+@pytest.mark.parametrize(("size", "batch"), [(7, 1), (40, 6), (200, 2)])
+def test_lstm_on_bytes_loses_less_than_on_onnx_runtime(dtype, zero, size, batch):
+    w, r = (
+        (codes(128, 2, depth, 4 * size) - 64 * (zero == 0)).astype(dtype) for depth in (37, size)
+    )
+    scale = (np.abs(normal(2, 4 * size)) + 1) / 1000
+    numbers = [scale, np.full(scale.shape, zero, dtype)] * 2
+    x, state = normal(9, batch, 37), normal(2, batch, size) * np.float32([[[1]], [[1e-30]]])
+    settings = {"direction": "bidirectional", "hidden_size": size}
+    inputs = [x, w, r, None, None, state, None, None, *numbers]
+    model, feeds = one_node("DynamicQuantizeLSTM", inputs, weights=(1, 2, 8, 9, 10, 11), **settings)
+    w, r = ((m - np.float32(zero)).mT * scale[..., None] for m in (w, r))
+    plain = one_node("LSTM", [x, w, r, None, None, state], domain="", **settings)
+    (exact,), (theirs,) = unoptimised_onnxruntime(*plain), unoptimised_onnxruntime(model, feeds)
+    engine = compiled(model)
+    ours = engine.run(feeds)["y"]
+    assert "MatMul(" not in engine.graph().replace("BlockMatMul", "")
+    assert np.linalg.norm(ours - exact) < np.linalg.norm(theirs - exact)
+
+    state[0, 0, -1] = np.nan
+    spoilt = engine.run(feeds)["y"]
+    assert np.isnan(spoilt[:, 0, 0]).all()
+    np.testing.assert_array_equal(spoilt[:, :, 1:], ours[:, :, 1:])
+
+
 @pytest.mark.parametrize(
     ("activation", "parameters"),
     [("Relu", None), ("LeakyRelu", [0.3]), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.1, 0.4])],

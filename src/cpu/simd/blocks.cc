@@ -49,7 +49,6 @@ HWY_INLINE void put_even_first(int8_t* digits, int64_t count) {
 template <int kDigits>
 bool round_row(const BlockLayout& given, const float* row, std::byte* to) {
   constexpr float kLargest = 127 << (8 * (kDigits - 1));
-  constexpr float kTiny = 1e-20F;
   const BlockLayout layout = given;
   const hn::Rebind<int8_t, Words> bytes;
   for (int64_t first = 0; first < layout.depth; first += layout.block) {
@@ -62,7 +61,8 @@ bool round_row(const BlockLayout& given, const float* row, std::byte* to) {
       magnitudes = hn::Max(magnitudes, hn::BitCast(Words(), hn::Abs(read(k))));
     }
     const auto most = hwy::BitCastScalar<float>(hn::ReduceMax(Words(), magnitudes));
-    if (most != 0 && !(most > kTiny && most <= std::numeric_limits<float>::max())) return false;
+    if (most != 0 && !(most > kTooTinyToRound && most <= std::numeric_limits<float>::max()))
+      return false;
 
     auto* block = reinterpret_cast<RoundedBlock*>(to);
     auto* digits = reinterpret_cast<int8_t*>(block + 1);

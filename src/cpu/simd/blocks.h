@@ -31,6 +31,8 @@ struct BlockProduct {
   Finish finish;
 };
 
+inline constexpr float kTooTinyToRound = 1e-20F;
+
 struct BlockFunctions {
   // False if the row has a block that is not finite, or too tiny to scale.
   bool (*round_row)(const BlockLayout& layout, const float* row, std::byte* to);

@@ -5,19 +5,16 @@
 #include "graph/ops/map.h"
 
 namespace ingot {
-namespace {
 
-void require_weights(Inference& in, const BlockLayout& layout) {
-  if (!layout.is_valid()) {
-    throw InvalidModel("weights of {} x {} cannot be in blocks of {} codes of {} bits",
-                       layout.depth, layout.columns, layout.block, layout.bits);
+void BlockLayout::require_weights(Inference& in) const {
+  if (!is_valid()) {
+    throw InvalidModel("weights of {} x {} cannot be in blocks of {} codes of {} bits", depth,
+                       columns, block, bits);
   }
   in.require_dtype(1, DType::U8);
   in.require_rank(1, 1, 1);
-  in.require_equal(in[1].dim(0), layout.size(), "the bytes of the weights and of their layout");
+  in.require_equal(in[1].dim(0), size(), "the bytes of the weights and of their layout");
 }
-
-}  // namespace
 
 bool BlockLayout::is_valid() const {
   constexpr Interval kSizes{1, int64_t{1} << 28};
@@ -27,7 +24,7 @@ bool BlockLayout::is_valid() const {
 }
 
 Types BlockMatMul::infer(Inference& in) const {
-  require_weights(in, layout);
+  layout.require_weights(in);
   if (digits < 1 || digits > kExactDigits) throw InvalidModel("cannot round to {} bytes", digits);
   in.require_dtype(0, DType::F32);
   in.require_rank(0, 1);
@@ -39,7 +36,7 @@ Types BlockMatMul::infer(Inference& in) const {
 
 Types BlockGather::infer(Inference& in) const {
   in.require_count(2);
-  require_weights(in, layout);
+  layout.require_weights(in);
   if (in[0].dtype != DType::I32) in.require_dtype(0, DType::I64);
   in.require_rank(0, 0, kMaxRank - 1);
   Shape shape = in[0].shape;

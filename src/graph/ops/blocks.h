@@ -23,6 +23,8 @@ struct BlockLayout {
   auto fields() { return std::tie(depth, columns, bits, block, has_zeros, has_halves); }
 
   bool is_valid() const;
+  // Of a node whose second input is the weights.
+  void require_weights(Inference& in) const;
   int64_t middle() const { return int64_t{1} << (bits - 1); }
   int64_t blocks() const { return (depth + block - 1) / block; }
   int64_t panels() const { return (columns + kPanelWidth - 1) / kPanelWidth; }

@@ -68,14 +68,20 @@ Types Recurrent::infer(Inference& in) const {
                        activations.size());
   }
   in.require_rank(0, 3, 3);
-  in.require_rank(1, 4, 4);
+  has_blocks() ? blocks.require_weights(in) : in.require_rank(1, 4, 4);
   const Dim& steps = in[0].dim(0);
   const Dim& batch = in[0].dim(1);
-  const Dim& hidden = in[1].dim(2);
+  const Dim hidden = has_blocks() ? blocks.depth : in[1].dim(2);
+  const Dim panels = ceil_div(hidden, kPanelWidth);
   const TensorType state{DType::F32, {batch, hidden}};
   require_type(in, 0, {DType::F32, {steps, batch, gates() * hidden}}, "the gates");
-  require_type(in, 1, {DType::F32, {gates(), ceil_div(hidden, kPanelWidth), hidden, kPanelWidth}},
-               "the recurrent weights");
+  if (has_blocks()) {
+    in.require_equal(blocks.columns, gates() * panels * kPanelWidth,
+                     "the columns of weights and gates");
+  } else {
+    require_type(in, 1, {DType::F32, {gates(), panels, hidden, kPanelWidth}},
+                 "the recurrent weights");
+  }
   require_type(in, 2, {DType::I32, {batch}}, "the lengths");
   require_type(in, 3, state, "the first state");
   Types results{{DType::F32, {steps, batch, hidden}}, state};

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "graph/op.h"
+#include "graph/ops/blocks.h"
 
 namespace ingot {
 
@@ -42,10 +42,14 @@ struct Recurrent {
   bool reverse = false;
   std::vector<Activation> activations;  // one for Plain, two for a GRU and three for an LSTM
   float clip = 0;                       // if positive, bounds what the gates' activations take
+  // Unless it is empty, the weights are in this layout, with each gate in whole panels, and each
+  // block of a state is rounded to a scale times bytes.
+  BlockLayout blocks;
 
-  auto fields() { return std::tie(cell, reverse, activations, clip); }
+  auto fields() { return std::tie(cell, reverse, activations, clip, blocks); }
   Types infer(Inference& in) const;
 
+  bool has_blocks() const { return blocks.depth != 0; }
   bool is_lstm() const { return cell >= Cell::Lstm; }
   int64_t gates() const { return is_lstm() ? 4 : (cell == Cell::Plain ? 1 : 3); }
 };

@@ -111,28 +111,10 @@ Values embed_layer_normalization(OnnxNode& node) {
   return import_as(node, "EmbedLayerNormalization", inputs, kMicrosoft);
 }
 
-// An LSTM on the dequantised weights. ONNX Runtime also rounds the activations, to be quicker.
-Values dynamic_quantize_lstm(OnnxNode& node) {
-  Builder& b = node.builder();
-  // From [directions, inputs, gates], with parameters for each direction or also for each gate.
-  const auto weights = [&](int64_t index, int64_t scale) {
-    const auto parameter = [&](int64_t at) {
-      const ValueId numbers = b.cast(ranked_input(node, at, 1, 2), DType::F32);
-      return unsqueeze(b, numbers, 1, 3 - b.rank(numbers));
-    };
-    const Term codes = Term(b, ranked_input(node, index, 3, 3)).cast(DType::F32);
-    return transpose_matrices(b, (codes - parameter(scale + 1)) * parameter(scale));
-  };
-  std::vector<std::optional<ValueId>> inputs{node.input(0), weights(1, 8), weights(2, 10)};
-  for (int64_t i = 3; i < 8; ++i) inputs.push_back(node.optional_input(i));
-  return import_as(node, "LSTM", inputs);
-}
-
 }  // namespace
 
 OperatorTable quantized_fusion_operators() {
   static constexpr auto kTable = std::to_array<Operator>({
-      {"DynamicQuantizeLSTM", dynamic_quantize_lstm, kMicrosoft},
       {"DynamicQuantizeMatMul", dynamic_quantize_matmul, kMicrosoft},
       {"MatMulIntegerToFloat", matmul_integer_to_float, kMicrosoft},
       {"QEmbedLayerNormalization", embed_layer_normalization, kMicrosoft},

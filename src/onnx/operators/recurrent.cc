@@ -2,11 +2,15 @@
 #include "graph/ops/recurrent.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
+#include "core/checked.h"
+#include "cpu/block_weights.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/products.h"
 #include "onnx/operators/arrange.h"
+#include "onnx/operators/compose.h"
 #include "onnx/operators/families.h"
 
 namespace ingot::importer {
@@ -62,14 +66,20 @@ std::vector<Activation> activations_of(const OnnxNode& node, const std::vector<A
 class Direction {
  public:
   Direction(OnnxNode& node, int64_t number)
-      : node_(&node), b_(&node.builder()), number_(number), hidden_(b_->shape(input(2, 3))[2]) {}
+      : node_(&node),
+        b_(&node.builder()),
+        number_(number),
+        is_quantized_(node.op_type() == "DynamicQuantizeLSTM"),
+        hidden_(b_->shape(ranked_input(node, 2, 3, 3))[is_quantized_ ? 1 : 2]) {}
 
-  Values add(const Recurrent& op) const {
+  Values add(Recurrent op) const {
     Builder& b = *b_;
     const ValueId x = time_first(input(0, 3));
     const Dim& batch = b.shape(x)[1];
     const Dim width = op.gates() * hidden_;
-    ValueId gates = b.add(MatMul{}, {x, b.transpose(own(1, 3), {1, 0})});
+    const std::optional<cpu::BlockWeights> first = in_blocks(1, 1);
+    ValueId gates = first ? b.add(BlockMatMul{first->layout, 1}, {x, b.constant(first->data)})
+                          : b.add(MatMul{}, {x, b.transpose(weights(1), {1, 0})});
     Values extras;
     if (node_->has_input(3)) {
       const ValueId biases = b.reshape(own(3, 2), {2 * width});
@@ -85,11 +95,15 @@ class Direction {
     if (op.is_lstm()) extras = {state(6, batch)};
     if (op.is_lstm() && node_->has_input(7)) extras.push_back(own(7, 2));
 
-    const ValueId weights = b.reshape(own(2, 3), {op.gates(), hidden_, hidden_});
+    const std::optional<cpu::BlockWeights> second = in_blocks(2, op.gates());
+    if (second) op.blocks = second->layout;
+    const ValueId recurrent =
+        second ? b.constant(second->data)
+               : in_panels(b, b.transpose(b.reshape(weights(2), {op.gates(), hidden_, hidden_}),
+                                          {0, 2, 1}));
     const ValueId lengths =
         node_->has_input(4) ? node_->input(4) : b.expand(size_term(b, b.shape(x)[0]), {batch});
-    Values inputs{gates, in_panels(b, b.transpose(weights, {0, 2, 1})), b.cast(lengths, DType::I32),
-                  state(5, batch)};
+    Values inputs{gates, recurrent, b.cast(lengths, DType::I32), state(5, batch)};
     inputs.insert(inputs.end(), extras.begin(), extras.end());
     return b.add_node(op, inputs);
   }
@@ -108,9 +122,62 @@ class Direction {
     return own_part(time_first(input(index, 3)));
   }
 
+  // Weights that are (codes - zeros) * scales, as [columns, depth] and twice [columns, 1].
+  struct Quantized {
+    Term codes;
+    Term scales;
+    Term zeros;
+  };
+
+  // Codes come as [directions, depth, columns], with parameters for each direction or each column.
+  Quantized quantized(int64_t index) const {
+    Builder& b = *b_;
+    const Term codes(b, b.transpose(own(index, 3), {1, 0}));
+    const auto parameter = [&](int64_t at) {
+      const ValueId numbers = own_part(b.cast(ranked_input(*node_, at, 1, 2), DType::F32));
+      const Dim count = element_count(b.shape(numbers));
+      return Term(b, b.expand(b.reshape(numbers, {count, 1}), {b.shape(codes)[0], 1}));
+    };
+    return {codes, parameter(6 + (2 * index)), parameter(7 + (2 * index))};
+  }
+
+  // Input 1 or 2, as [columns, depth].
+  ValueId weights(int64_t index) const {
+    if (!is_quantized_) return own(index, 3);
+    const auto [codes, scales, zeros] = quantized(index);
+    return (codes - zeros) * scales;
+  }
+
+  // The same if it is constant bytes. Several `parts` of the columns are each whole panels.
+  std::optional<cpu::BlockWeights> in_blocks(int64_t index, int64_t parts) const {
+    Builder& b = *b_;
+    const DType dtype = node_->dtype(index);
+    if (!is_quantized_ || (dtype != DType::I8 && dtype != DType::U8)) return std::nullopt;
+    const auto [codes, scales, zeros] = quantized(index);
+    if (b.graph().constant(codes) == nullptr) return std::nullopt;
+    const int64_t part = b.shape(codes)[0].value() / parts;
+    const int64_t pitch = parts == 1 ? part : round_up(part, kPanelWidth);
+    const BlockLayout layout{b.shape(codes)[1].value(), parts * pitch, 8};
+    if (!layout.is_valid()) return std::nullopt;
+    const auto padded = [&](ValueId x, int64_t size) {
+      x = b.reshape(x, {parts, part, b.shape(x)[1]});
+      return b.graph().constant(zero_extended(b, zero_extended(b, x, 1, pitch), 2, size));
+    };
+    const auto of_blocks = [&](ValueId x) {
+      return padded(b.expand(x, {b.shape(x)[0], layout.blocks()}), layout.blocks());
+    };
+    const double shift = dtype == DType::I8 ? 128 : 0;
+    const std::array tensors{
+        padded((codes + shift).cast(DType::U8), layout.blocks() * layout.block), of_blocks(scales),
+        of_blocks(zeros + shift)};
+    if (std::ranges::count(tensors, nullptr) != 0) return std::nullopt;
+    return cpu::pack_weights(layout, *tensors[0], *tensors[1], tensors[2]);
+  }
+
   OnnxNode* node_;
   Builder* b_;
   int64_t number_;
+  bool is_quantized_;
   Dim hidden_;
 };
 
@@ -164,6 +231,7 @@ OperatorTable recurrent_operators() {
       {"GRU", gru},
       {"LSTM", lstm},
       {"RNN", rnn},
+      {"DynamicQuantizeLSTM", lstm, kMicrosoft},
   });
   return kTable;
 }
