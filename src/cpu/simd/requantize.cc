@@ -235,7 +235,8 @@ void requantize(const Requantization& r, const Block* inputs, const Block* args,
 }
 
 RequantizeFunction pick_requantize() {
-  return has_vbmi() ? requantize<HWY_TARGET == HWY_AVX3> : requantize<false>;
+  if (has_vbmi()) return requantize<HWY_TARGET == HWY_AVX3>;
+  return requantize<false>;
 }
 
 }  // namespace
