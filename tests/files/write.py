@@ -171,7 +171,8 @@ def recurrent():
     weights |= {f"r{gates}": normal(1, 2 * gates, 2) for gates in (1, 3, 4)}
     case("recurrent", results, {"x": normal(3, 1, 3)}, weights)
 
-    node = 'com.microsoft.DynamicQuantizeLSTM<hidden_size = 2>(x, w, r, "", "", "", "", "", s, z, s, z)'
+    operands = 'x, w, r, "", "", "", "", "", s, z, s, z'
+    node = f"com.microsoft.DynamicQuantizeLSTM<hidden_size = 2>({operands})"
     weights = {"w": np.int8(normal(1, 3, 8) * 30), "r": np.int8(normal(1, 2, 8) * 30)}
     weights |= {"s": np.float32([0.02]), "z": np.int8([0])}
     case("recurrent-bytes", [node], {"x": normal(3, 1, 3)}, weights, tolerance=2 * ROUNDED)
