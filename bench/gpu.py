@@ -8,10 +8,13 @@ import copy
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import gettempdir
+from typing import TypeVar
 
 import timm
 import torch
@@ -22,8 +25,10 @@ import ingot
 from bench.export import untrained, varied
 from bench.export.network import Network, as_arguments
 from bench.export.pretrained import TIMM_NAMES
-from bench.tensors import TOLERANCE, relative_error
+from bench.tensors import TOLERANCE, Tensors, relative_error
 from bench.zoo import MAIN
+
+T = TypeVar("T")
 
 TIMED = ["resnet50", "mobilenetv2", "minilm", "bert-base"]
 TORCH_DTYPES = {"f32": torch.float32, "fast": torch.float16}
@@ -39,14 +44,14 @@ class _Encoder(nn.Module):
         return hidden
 
 
-def _encoder(**sizes: int) -> Network:
-    mask = (torch.arange(128) < 120).long()[None].numpy()
-    samples = ({"ids": ids, "mask": mask} for ids in torch.randint(30_000, (2, 1, 128)).numpy())
+def _encoder(batch: int = 1, **sizes: int) -> Network:
+    mask = (torch.arange(128) < 120).long().repeat(batch, 1).numpy()
+    samples = ({"ids": ids, "mask": mask} for ids in torch.randint(30_000, (2, batch, 128)).numpy())
     return untrained.responsive(_Encoder(**sizes), ["hidden"], *samples)
 
 
-def _classifier(name: str) -> Network:
-    return untrained.calibrated(timm.create_model(name), ["logits"], 224)
+def _classifier(name: str, batch: int = 1) -> Network:
+    return untrained.calibrated(timm.create_model(name), ["logits"], 224, batch)
 
 
 NETWORKS: dict[str, Callable[[], Network]] = {
@@ -61,6 +66,9 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "resnext50": varied.resnext,
     "densenet121": varied.densenet,
     "llama": varied.llama,
+    "resnet50-b32": partial(_classifier, TIMM_NAMES["resnet50"], 32),
+    "mobilenetv2-b32": partial(_classifier, TIMM_NAMES["mobilenetv2"], 32),
+    "bert-base-b32": partial(_encoder, 32),
 }
 
 
@@ -84,36 +92,50 @@ def on_gpu(network: Network, dtype: torch.dtype) -> tuple[nn.Module, list[Tensor
     return module.to(memory_format=torch.channels_last), arguments
 
 
+def side_by_side(job: Callable[[str], T], names: list[str]) -> Iterator[T]:
+    """Exporting takes far longer than what the GPU has to do."""
+    with ProcessPoolExecutor(None, get_context("spawn"), torch.set_num_threads, (2,)) as pool:
+        yield from pool.map(job, names)
+
+
+def _export(name: str) -> None:
+    exported(name)
+
+
+def _check_row(name: str) -> tuple[str, bool]:
+    network, path = exported(name)
+    sample = network.samples[MAIN]
+    module, arguments = on_gpu(network, torch.float16)
+    halves = _by_name(network, module, arguments)
+    expected = _by_name(network, *on_gpu(network, torch.float64))
+    results, on_cpu = [halves], []
+    for precision in TORCH_DTYPES:
+        model = ingot.compile(path, device="cuda", precision=precision)
+        model.run(sample)
+        results.append(model.run(sample))  # from the graph
+        on_cpu += model.memory().on_cpu
+    half, f32, fast = (
+        max(relative_error(result[key], value) for key, value in expected.items())
+        for result in results
+    )
+    holds = f32 <= TOLERANCE and fast <= 2 * half and not on_cpu
+    errors = f"{f32:.1e} | {fast:.1e} | {half:.1e}"
+    return f"| {name} | {errors} | {len(on_cpu)} | {'yes' if holds else 'NO'} |", holds
+
+
+def _by_name(network: Network, module: nn.Module, arguments: list[Tensor]) -> Tensors:
+    with torch.no_grad():
+        result = module(*arguments)
+    tensors = result if len(network.outputs) > 1 else [result]
+    return dict(zip(network.outputs, (y.cpu().numpy() for y in tensors), strict=True))
+
+
 def check(names: list[str]) -> bool:
     """Errors are against float64. `fast` may have twice that of PyTorch's float16."""
-    rows, all_hold = [], True
-    for name in names:
-        network, path = exported(name)
-        sample = network.samples[MAIN]
-        module, arguments = on_gpu(network, torch.float16)
-        with torch.no_grad():
-            result = module(*arguments)
-        halves = result if len(network.outputs) > 1 else [result]
-        results = [dict(zip(network.outputs, (y.cpu().numpy() for y in halves), strict=True))]
-        on_cpu = []
-        for precision in TORCH_DTYPES:
-            model = ingot.compile(path, device="cuda", precision=precision)
-            model.run(sample)
-            results.append(model.run(sample))  # from the graph
-            on_cpu += model.memory().on_cpu
-        expected = network.float64_outputs(sample)
-        half, f32, fast = (
-            max(relative_error(result[key], value) for key, value in expected.items())
-            for result in results
-        )
-        holds = f32 <= TOLERANCE and fast <= 2 * half and not on_cpu
-        all_hold &= holds
-        errors = f"{f32:.1e} | {fast:.1e} | {half:.1e}"
-        rows.append(f"| {name} | {errors} | {len(on_cpu)} | {'yes' if holds else 'NO'} |")
-        print(rows[-1], file=sys.stderr, flush=True)
+    rows = dict(side_by_side(_check_row, names))
     print("| Model | Error in f32 | In fast | PyTorch fp16 | Nodes on the CPU | Holds |")
     print("|---|--:|--:|--:|--:|---|", *rows, sep="\n")
-    return all_hold
+    return all(rows.values())
 
 
 def timed(prepare: Callable[[], Callable[[], object]]) -> tuple[float, float]:
@@ -158,6 +180,7 @@ def speed(names: list[str], precision: str) -> None:
     """Inputs and outputs stay on the GPU, and each run is waited for."""
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
+    list(side_by_side(_export, names))
     rows = []
     for name in names:
         network, path = exported(name)

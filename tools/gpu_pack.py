@@ -14,28 +14,27 @@ import onnx
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / ".dev" / "build"
 MOST_BYTES = 60 << 20
-SHARED_SETTINGS = (
-    "CMAKE_PREFIX_PATH|CMAKE_C_COMPILER|CMAKE_CXX_COMPILER|CMAKE_CXX_COMPILER_LAUNCHER"
-    "|CMAKE_LINKER_TYPE|INGOT_PRECOMPILE_HEADERS|nanobind_DIR"
-)
 
 
 def run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def build_package(python: Path) -> Path:
-    """The extension module is for one version of Python, so that gets a build of its own."""
-    folder = BUILD.with_name("gpu-build")
-    cache = (BUILD / "CMakeCache.txt").read_text()
-    settings = re.findall(rf"^({SHARED_SETTINGS}):\w+=(.*)$", cache, re.MULTILINE)
-    defines = [f"-D{name}={value}" for name, value in [*settings, ("Python_EXECUTABLE", python)]]
-    run("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "--fresh", *defines)
-    subprocess.run(["ninja", "-C", folder, "_native"], check=True)
-    return folder / "python" / "ingot"
+def configure_for(python: str | Path) -> None:
+    run("cmake", "-S", ROOT, "-B", BUILD, "-U", "*Python*", f"-DPython_EXECUTABLE={python}")
 
 
-def gather(tree: Path, package: Path, cases: Path) -> None:
+def build_module(python: Path) -> None:
+    """The extension module is for one version of Python. Those of several lie side by side."""
+    configure_for(python)
+    try:
+        subprocess.run(["ninja", "-C", BUILD, "--quiet", "_native"], check=True)
+    finally:
+        configure_for(sys.executable)
+
+
+def gather(tree: Path, cases: Path) -> None:
+    package = BUILD / "python/ingot"
     folders = {"python/ingot": package, "tests": ROOT / "tests/python", "bench": ROOT / "bench"}
     if cases.is_dir():
         folders["shared/cases"] = cases
@@ -61,12 +60,12 @@ def main() -> None:
     options = parser.parse_args()
     if not (BUILD / "lib/libingot-cuda.so").exists():
         sys.exit("this build has no CUDA back end")
-    package = build_package(options.python.absolute())
+    build_module(options.python.absolute())
 
     options.folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(ROOT / "tools/gpu_check.py", options.folder)
     with TemporaryDirectory() as tree, tarfile.open(options.folder / "ingot.tgz", "w:gz") as tar:
-        gather(Path(tree), package, options.cases)
+        gather(Path(tree), options.cases)
         tar.add(tree, ".")
     # The operator tests are the files in this very release.
     download = ["-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest"]

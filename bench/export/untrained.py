@@ -83,8 +83,10 @@ class _DetectionHead(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         batch, _, height, width = x.shape
         odds = self.sides(x).reshape(batch, 4, self.BINS, -1).softmax(2)
-        before, after = (odds * torch.arange(float(self.BINS))[:, None]).sum(2).chunk(2, 1)
-        centres = torch.from_numpy(np.indices((height, width), np.float32).reshape(2, -1) + 0.5)
+        distances = torch.arange(float(self.BINS), device=x.device)[:, None]
+        before, after = (odds * distances).sum(2).chunk(2, 1)
+        grid = np.indices((height, width), np.float32).reshape(2, -1) + 0.5
+        centres = torch.as_tensor(grid, device=x.device)
         boxes = torch.cat([centres - before, centres + after], 1) * self.stride
         return boxes, self.classes(x).flatten(2).sigmoid()
 
@@ -186,7 +188,7 @@ def responsive(module: nn.Module, outputs: list[str], sample: Tensors, other: Te
 
 
 def calibrated(module: nn.Module, outputs: list[str], size: int, batch: int = 1) -> Network:
-    images = photos(4, size, size)
+    images = photos(max(4, batch + 1), size, size)
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
             nn.init.uniform_(layer.weight, 0.5, 1.0)
