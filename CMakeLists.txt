@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.28)
+cmake_minimum_required(VERSION 4.4)
 project(Ingot VERSION 0.1.0 LANGUAGES C CXX)
 
 string(COMPARE EQUAL "${SKBUILD}" "" outside_pip)
@@ -6,7 +6,16 @@ option(INGOT_BUILD_TESTS "Build the C++ tests" ${outside_pip})
 option(INGOT_FRONTS "Build the fronts, and the layers that need ONNX" ON)
 set(INGOT_SANITIZE "" CACHE STRING "address (with UBSan and the fuzzers) or thread")
 
-set(CMAKE_CXX_STANDARD 20)
+set(least_GNU 16)
+set(least_Clang 22)
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${least_${CMAKE_CXX_COMPILER_ID}}")
+  message(FATAL_ERROR "Ingot needs GCC ${least_GNU} or Clang ${least_Clang}, and has "
+    "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
+
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -20,10 +29,12 @@ endif()
 
 # No contraction: a * b + c rounds the same way wherever the compiler happens to inline it.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+# At -O2 GCC makes vectors only of loops with no remainder.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
 include(cmake/Sanitizers.cmake)
 
 find_package(fmt REQUIRED)
-find_package(hwy 1.3 REQUIRED)
+find_package(hwy 1.4 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
@@ -47,6 +58,8 @@ target_include_directories(ingot_flow PUBLIC include)
 # target would add build time and size but no speed.
 target_compile_definitions(ingot_cpu PUBLIC
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)")
+# These two passes of GCC's make it spill a tile's sums.
+target_compile_options(ingot_cpu PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre;-fno-tree-ter>")
 # `Vector sums[4] = {}` gives zeros on x86, but the constructor of Highway's NEON vectors sets nothing.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   target_compile_options(ingot_cpu PRIVATE -ftrivial-auto-var-init=zero

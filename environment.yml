@@ -5,10 +5,11 @@ channels:
   - nodefaults
 dependencies:
   # Toolchain
-  - clangxx=22.1
+  - gxx=16
+  - clangxx=22.1  # for the sanitizers, the fuzzers and Arm
   - clang-tools=22.1
   - lld=22.1
-  - cmake>=3.28
+  - cmake>=4.4
   - ninja=1.13
   - ccache=4
   # Native libraries
@@ -17,8 +18,8 @@ dependencies:
   - libprotobuf
   - flatbuffers=25.12
   - xxhash=0.8
-  - fmt=12
-  - cli11=2
+  - fmt=12.2
+  - cli11=2.7
   - nlohmann_json=3.12
   - simdjson=4
   - cpp-httplib=0.43
@@ -31,7 +32,7 @@ dependencies:
   - auditwheel=6
   - patchelf
   # Tests and checks
-  - gtest=1.17
+  - gtest=1.18
   - pkgconf
   - onnx=1.22
   - onnxruntime=*=*cpu

@@ -1,5 +1,5 @@
-# The same compiler for 64-bit Arm, with the libraries of aarch64.yml. Programs run under QEMU.
-include("${CMAKE_CURRENT_LIST_DIR}/environment.cmake")
+# Clang for 64-bit Arm, with the libraries of aarch64.yml. Programs run under QEMU.
+include("${CMAKE_CURRENT_LIST_DIR}/clang.cmake")
 file(REAL_PATH "${CMAKE_CURRENT_LIST_DIR}/../../.dev/aarch64-env" libraries)
 set(triple aarch64-conda-linux-gnu)
 

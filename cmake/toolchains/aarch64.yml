@@ -7,5 +7,5 @@ dependencies:
   - sysroot_linux-aarch64=2.34
   - libgcc-devel_linux-aarch64
   - libstdcxx-devel_linux-aarch64
-  - libhwy>=1.3
+  - libhwy=1.4
   - fmt=12

@@ -143,7 +143,7 @@ template <class From, class To, bool kSaturates = false>
 void cast(const Block* args, const Block& result, int64_t /*rows*/, int64_t count) {
   const auto* from = args[0].row<typename From::Held>(0);
   auto* __restrict to = result.row<typename To::Held>(0);
-#pragma clang loop unroll(disable)
+#pragma GCC unroll 1
   for (int64_t i = 0; i < count; ++i) to[i] = To::make(From::read(from[i]), kSaturates);
 }
 

@@ -30,16 +30,15 @@ void for_each_indexed(const TensorRef& data, const TensorRef& indices, int64_t a
       return;
     }
     values.visit([=](const auto* typed) {
-      const auto walk = [=](int64_t index_stride, int64_t along, int64_t across) {
-#pragma clang loop unroll_count(4)
+      const auto walk = [=](int64_t index_stride, int64_t along, int64_t across) __attribute__((always_inline)) {
+#pragma GCC unroll 4
         for (int64_t i = columns.begin; i < columns.end; ++i) {
           const int64_t index = resolve_index(typed[first_index + (i * index_stride)], extent);
           visit(base + (index * along) + (i * across), number + i);
         }
       };
       // With constants, for dense indices along the last axis.
-      if (index_step == 1 && stride == 1 && step == 0) [[clang::always_inline]]
-        return walk(1, 1, 0);
+      if (index_step == 1 && stride == 1 && step == 0) return walk(1, 1, 0);
       walk(index_step, stride, step);
     });
   });

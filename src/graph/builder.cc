@@ -142,7 +142,8 @@ ValueId Builder::map(Fn fn, Values args) {
 }
 
 ValueId Builder::cast(ValueId x, DType to, Fn fn) {
-  return dtype(x) == to ? x : add(Map{{1, {{fn, to, {0}}}}}, {x});
+  if (dtype(x) == to) return x;
+  return add(Map{{1, {{fn, to, {0}}}}}, {x});
 }
 
 ValueId Builder::reshape(ValueId x, Shape shape) {

@@ -31,7 +31,7 @@ inline std::string escaped(std::string_view text) {
 // As fmt::format, but every argument other than a number or Html is escaped.
 template <class... Args>
 Html html(std::string_view format, const Args&... args) {
-  const auto safe = []<class T>(const T& arg) {
+  [[maybe_unused]] const auto safe = []<class T>(const T& arg) {
     if constexpr (std::is_same_v<T, Html>) {
       return std::string_view(arg.markup);
     } else if constexpr (std::is_arithmetic_v<T>) {

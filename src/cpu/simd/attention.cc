@@ -25,10 +25,10 @@ void weigh_columns(const RunningSoftmax& state, const KeyBlock& given, int64_t f
   };
   Vector most[kVectors];
   unrolled<kVectors>(
-      [&](int v) HWY_ATTR { most[v] = is_first ? splat(-INFINITY) : load(at(state.most, 0, v)); });
+      [&](int v) INLINED { most[v] = is_first ? splat(-INFINITY) : load(at(state.most, 0, v)); });
   for (int64_t key = 0; key < block.keys; ++key) {
     const float mask = block.mask != nullptr ? block.mask[key * block.mask_stride] : 0;
-    unrolled<kVectors>([&](int v) HWY_ATTR {
+    unrolled<kVectors>([&](int v) INLINED {
       Vector score = load(at(block.scores, key, v));
       if (mask != 0) store(score = score + splat(mask), at(block.scores, key, v));
       most[v] = at_least(most[v], score);
@@ -38,19 +38,19 @@ void weigh_columns(const RunningSoftmax& state, const KeyBlock& given, int64_t f
   // While all of a query's scores are -inf, its weights are zero.
   Vector base[kVectors];
   Vector sums[kVectors];
-  unrolled<kVectors>([&](int v) HWY_ATTR {
+  unrolled<kVectors>([&](int v) INLINED {
     base[v] = hn::IfThenZeroElse(hn::Eq(most[v], splat(-INFINITY)), most[v]);
     sums[v] = hn::Zero(d);
   });
   const auto weight_of = [&](Vector score, int v)
-                             HWY_ATTR { return decay(d, (score - base[v]) * splat(kLog2E)); };
+                             INLINED { return decay(d, (score - base[v]) * splat(kLog2E)); };
   const int64_t ahead_size = first == 0 ? block.ahead_size : 0;
   for (int64_t key = 0; key < block.keys; ++key) {
     for (int64_t i = 0; i < ahead_size; i += kPanelWidth) {
       __builtin_prefetch(block.ahead[0] + (key * block.ahead_stride[0]) + i, 0, 2);
       __builtin_prefetch(block.ahead[1] + (key * block.ahead_stride[1]) + i, 0, 2);
     }
-    unrolled<kVectors>([&](int v) HWY_ATTR {
+    unrolled<kVectors>([&](int v) INLINED {
       const Vector weight = weight_of(load(at(block.scores, key, v)), v);
       store(weight, at(block.scores, key, v));
       sums[v] = sums[v] + weight;
@@ -59,17 +59,17 @@ void weigh_columns(const RunningSoftmax& state, const KeyBlock& given, int64_t f
 
   if (!is_first) {
     Vector fade[kVectors];
-    unrolled<kVectors>([&](int v) HWY_ATTR {
+    unrolled<kVectors>([&](int v) INLINED {
       fade[v] = weight_of(load(at(state.most, 0, v)), v);
       sums[v] = hn::MulAdd(load(at(state.sums, 0, v)), fade[v], sums[v]);
     });
     float* values = state.values;
     for (int64_t row = 0, rows = state.value_size; row < rows; ++row) {
       unrolled<kVectors>(
-          [&](int v) HWY_ATTR { store(load(at(values, row, v)) * fade[v], at(values, row, v)); });
+          [&](int v) INLINED { store(load(at(values, row, v)) * fade[v], at(values, row, v)); });
     }
   }
-  unrolled<kVectors>([&](int v) HWY_ATTR {
+  unrolled<kVectors>([&](int v) INLINED {
     store(most[v], at(state.most, 0, v));
     store(sums[v], at(state.sums, 0, v));
   });
@@ -114,15 +114,15 @@ void score_heads(const LoneQueries& given, float scale) {
     const int64_t keys = HWY_MIN(kLanes, p.keys - first);
     for (int64_t key = 0; key < keys; ++key) {
       Vector sums[kHeads] = {};
-      for_each_vector(p.k.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      for_each_vector(p.k.size, [&](int64_t i, int64_t lanes) INLINED {
         __builtin_prefetch(p.v[first + key] + i, 0, 2);
         __builtin_prefetch(p.k[first + key + kLanes] + i, 0, 2);
         const Vector k = load(p.k[first + key] + i, lanes);
-        unrolled<kHeads>([&](int head) HWY_ATTR {
+        unrolled<kHeads>([&](int head) INLINED {
           sums[head] = hn::MulAdd(load(p.q[head] + i, lanes), k, sums[head]);
         });
       });
-      unrolled<kHeads>([&](int head) HWY_ATTR { products[head][key] = sums[head]; });
+      unrolled<kHeads>([&](int head) INLINED { products[head][key] = sums[head]; });
     }
     for (int head = 0; head < kHeads; ++head) {
       store(sums_of_lanes(products[head]) * splat(scale), p.scores + (head * p.keys) + first, keys);
@@ -141,9 +141,9 @@ HWY_INLINE void mix_columns(const LoneQueries& p, int64_t first, int64_t lanes, 
                             int64_t to_stride) {
   Vector sums[kHeads][kVectors] = {};
   for (int64_t key = 0; key < p.keys; ++key) {
-    unrolled<kVectors>([&](int v) HWY_ATTR {
+    unrolled<kVectors>([&](int v) INLINED {
       const Vector value = load(p.v[key] + first + (v * kLanes), lanes);
-      unrolled<kHeads>([&](int head) HWY_ATTR {
+      unrolled<kHeads>([&](int head) INLINED {
         sums[head][v] = hn::MulAdd(splat(p.scores[(head * p.keys) + key]), value, sums[head][v]);
       });
     });

@@ -37,13 +37,13 @@ HWY_NOINLINE void accept_zero_rows(RowsToScale p, int64_t first, int64_t rows) {
 // Rows past the last repeat it.
 HWY_INLINE void balance_group(const RowsToScale& p, int64_t first, int64_t rows) {
   const Floats d;
-  const auto read = [&](int r, int64_t k, int64_t lanes) HWY_ATTR {
+  const auto read = [&](int r, int64_t k, int64_t lanes) INLINED {
     return load(p.from + ((first + HWY_MIN(r, rows - 1)) * p.from_stride) + k, lanes);
   };
   Vector squares[kRows] = {};
-  for_each_vector(p.count, [&](int64_t k, int64_t lanes) HWY_ATTR {
+  for_each_vector(p.count, [&](int64_t k, int64_t lanes) INLINED {
     const Vector factor = load(p.factors + k);
-    unrolled<kRows>([&](int r) HWY_ATTR {
+    unrolled<kRows>([&](int r) INLINED {
       const Vector v = read(r, k, lanes) * factor;
       squares[r] = hn::MulAdd(v, v, squares[r]);
     });
@@ -62,10 +62,10 @@ HWY_INLINE void balance_group(const RowsToScale& p, int64_t first, int64_t rows)
   Vector pairs[kRows] = {};
   Vector before[kRows] = {};
   PairSeconds seconds;
-  const auto write = [&](int64_t k, int64_t lanes) HWY_ATTR {
+  const auto write = [&](int64_t k, int64_t lanes) INLINED {
     const WordVector factor = as_words(load(p.factors + k));
     const auto is_second = hn::RebindMask(d, seconds.next());
-    unrolled<kRows>([&](int r) HWY_ATTR {
+    unrolled<kRows>([&](int r) INLINED {
       if (r >= rows) return;
       const Vector v =
           hn::IfThenElseZero(hn::FirstN(d, lanes),
@@ -102,7 +102,7 @@ void gather_rows(const float* const* from, int64_t skip, int64_t rows, int64_t c
   for (int64_t r = 0; r < rows; ++r, to += to_stride) {
     const float* row = from[r] + skip;
     for_each_vector(count, [&](int64_t k, int64_t lanes)
-                               HWY_ATTR { store(load(row + k, lanes), to + k, lanes); });
+                               INLINED { store(load(row + k, lanes), to + k, lanes); });
   }
 }
 
@@ -130,13 +130,13 @@ bool balance_weights(const float* from, int64_t from_stride, int64_t count, floa
   for (int64_t n = 0; n < layout.panels * kPanelWidth; n += kLanes) {
     float* strip = weights + (block * layout.block_stride()) + strip_at(n, layout.panel_stride());
     for (int64_t k = count; k < depth; ++k) store(hn::Zero(d), strip + (k * kPanelWidth));
-    const Vector size = column_sums(strip, depth, [&](Vector w, int64_t k) HWY_ATTR {
+    const Vector size = column_sums(strip, depth, [&](Vector w, int64_t k) INLINED {
       return hn::Abs(w * splat(inverses[k]));
     });
     const Vector aim = hn::Max(size * splat(1.75F / std::max(live_rows, 1.F)), splat(kDeadColumn));
     const Vector undo = hn::And(aim, splat(INFINITY));  // keeps the exponent
     const Vector scale = splat(1) / undo;
-    const Vector present = column_sums(strip, depth, [&](Vector w, int64_t k) HWY_ATTR {
+    const Vector present = column_sums(strip, depth, [&](Vector w, int64_t k) INLINED {
       w = w * splat(inverses[k]) * scale;
       store(w, strip + (k * kPanelWidth));
       return hn::IfThenElseZero(hn::Gt(hn::Abs(w), splat(kAsGoodAsZero)), splat(1));

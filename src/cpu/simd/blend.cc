@@ -12,7 +12,7 @@ namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
 void add(const float* x, int64_t count, float* y) {
-  for_each_vector(count, [=](int64_t i, int64_t n) HWY_ATTR {
+  for_each_vector(count, [=](int64_t i, int64_t n) INLINED {
     store(hn::Add(load(x + i, n), load(y + i, n)), y + i, n);
   });
 }

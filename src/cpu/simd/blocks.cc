@@ -52,7 +52,7 @@ bool round_row(const BlockLayout& given, const float* row, std::byte* to) {
   const BlockLayout layout = given;
   const hn::Rebind<int8_t, Words> bytes;
   for (int64_t first = 0; first < layout.depth; first += layout.block) {
-    const auto read = [&](int64_t k) HWY_ATTR {
+    const auto read = [&](int64_t k) INLINED {
       return load(row + first + k, HWY_MAX(layout.depth - first - k, 0));
     };
     // As integers, magnitudes keep their order, and NaN is above them all.
@@ -70,7 +70,7 @@ bool round_row(const BlockLayout& given, const float* row, std::byte* to) {
     WordVector sums[kDigits] = {};
     for (int64_t k = 0; k < layout.block; k += kLanes) {
       WordVector rest = hn::NearestInt(read(k) * gain);
-      unrolled<kDigits>([&](int i) HWY_ATTR {
+      unrolled<kDigits>([&](int i) INLINED {
         const int place = kDigits - 1 - i;
         const WordVector digit = hn::ShiftRight<24>(hn::ShiftLeft<24>(rest));
         hn::StoreU(hn::DemoteTo(bytes, digit), bytes, digits + (place * layout.block) + k);
@@ -80,7 +80,7 @@ bool round_row(const BlockLayout& given, const float* row, std::byte* to) {
     }
     if (layout.bits == 4) put_even_first(digits, kDigits * layout.block);
     int64_t sum = 0;
-    unrolled<kDigits>([&](int place) HWY_ATTR {
+    unrolled<kDigits>([&](int place) INLINED {
       const int32_t part = hn::ReduceSum(Words(), sums[place]);
       block->starts[place] = static_cast<int32_t>(-layout.middle() * part);
       sum = (sum * 256) + part;
@@ -104,14 +104,14 @@ class CodeWord {
   }
 
   HWY_INLINE WordVector add_products(WordVector sum, const int8_t* digits) const {
-    const auto four_at = [&](int k) HWY_ATTR { return as_words(splat_word<kVnni>(digits + k)); };
+    const auto four_at = [&](int k) INLINED { return as_words(splat_word<kVnni>(digits + k)); };
     if constexpr (kBits == 8) return add_byte_products<kVnni>(sum, even_, four_at(0));
     if constexpr (kVnni) {
       return add_byte_products<true>(add_byte_products<true>(sum, even_, four_at(0)), odd_,
                                      four_at(4));
     }
     // Codes this small cannot saturate 16 bits.
-    const auto pairs = [&](WordVector part, int k) HWY_ATTR {
+    const auto pairs = [&](WordVector part, int k) INLINED {
       return hn::SatWidenMulPairwiseAdd(Shorts(), as_lanes<uint8_t>(part),
                                         as_lanes<int8_t>(four_at(k)));
     };
@@ -141,42 +141,42 @@ HWY_NOINLINE void multiply_panels(const BlockLayout& given, const BlockProduct& 
   Vector totals[kVectors][kPanels][kRows] = {};
   for (const std::byte* end = a + a_row; a != end; a += a_step, b += layout.block_size()) {
     const auto left = [&](int r) { return reinterpret_cast<const RoundedBlock*>(a + (r * a_row)); };
-    unrolled<kVectors>([&](int v) HWY_ATTR {
+    unrolled<kVectors>([&](int v) INLINED {
       WordVector sums[kPanels][kRows][kDigits];
-      const auto for_each_sum = [&](const auto& body) HWY_ATTR {
-        unrolled<kRows * kDigits>([&](int i) HWY_ATTR {
-          unrolled<kPanels>([&](int panel) HWY_ATTR {
+      const auto for_each_sum = [&](const auto& body) INLINED {
+        unrolled<kRows * kDigits>([&](int i) INLINED {
+          unrolled<kPanels>([&](int panel) INLINED {
             WordVector& sum = sums[panel][i / kDigits][i % kDigits];
-            [[clang::always_inline]] sum = body(sum, panel, left(i / kDigits), i % kDigits);
+            sum = body(sum, panel, left(i / kDigits), i % kDigits);
           });
         });
       };
-      [[clang::always_inline]] for_each_sum(
+      for_each_sum(
           [](const WordVector& /*sum*/, int /*panel*/, const RoundedBlock* block, int place)
-              HWY_ATTR { return as_words(splat_word<kVnni>(&block->starts[place])); });
+              INLINED { return as_words(splat_word<kVnni>(&block->starts[place])); });
       constexpr int kStep = kBlock != 0 ? kBlock : BlockLayout::kLeastBlock;
       for (int64_t first = 0; first < layout.block; first += kStep) {
-        unrolled<kStep / kCodes>([&](int i) HWY_ATTR {
+        unrolled<kStep / kCodes>([&](int i) INLINED {
           const std::byte* words = b + (first * (kWordRow / kCodes)) + (i * kWordRow);
           CodeWord<kVnni, kBits> codes[kPanels];
-          unrolled<kPanels>([&](int panel) HWY_ATTR {
+          unrolled<kPanels>([&](int panel) INLINED {
             codes[panel] = CodeWord<kVnni, kBits>(load_codes(words + (panel * panel_size), v));
           });
-          [[clang::always_inline]] for_each_sum(
-              [&](const WordVector& sum, int panel, const RoundedBlock* block, int place) HWY_ATTR {
+          for_each_sum(
+              [&](const WordVector& sum, int panel, const RoundedBlock* block, int place) INLINED {
                 const auto* digits = reinterpret_cast<const int8_t*>(block + 1);
                 return codes[panel].add_products(
                     sum, digits + (place * layout.block) + first + (i * kCodes));
               });
         });
       }
-      unrolled<kPanels>([&](int panel) HWY_ATTR {
+      unrolled<kPanels>([&](int panel) INLINED {
         const std::byte* own = b + (panel * panel_size);
         const Vector scales = load_numbers(own + layout.scales(), v, layout.has_halves);
         Vector reals[kRows];
-        unrolled<kRows>([&](int r) HWY_ATTR {
+        unrolled<kRows>([&](int r) INLINED {
           reals[r] = hn::ConvertTo(Floats(), sums[panel][r][0]);
-          unrolled<kDigits - 1>([&](int i) HWY_ATTR {
+          unrolled<kDigits - 1>([&](int i) INLINED {
             reals[r] =
                 hn::MulAdd(reals[r], splat(256), hn::ConvertTo(Floats(), sums[panel][r][i + 1]));
           });
@@ -185,19 +185,19 @@ HWY_NOINLINE void multiply_panels(const BlockLayout& given, const BlockProduct& 
           const Vector shift =
               splat(layout.middle()) - load_numbers(own + layout.zeros(), v, layout.has_halves);
           unrolled<kRows>(
-              [&](int r) HWY_ATTR { reals[r] = hn::MulAdd(shift, splat(left(r)->sum), reals[r]); });
+              [&](int r) INLINED { reals[r] = hn::MulAdd(shift, splat(left(r)->sum), reals[r]); });
         }
-        unrolled<kRows>([&](int r) HWY_ATTR {
+        unrolled<kRows>([&](int r) INLINED {
           Vector& total = totals[v][panel][r];
           total = hn::MulAdd(reals[r], scales * splat_word<kVnni>(&left(r)->scale), total);
         });
       });
     });
   }
-  unrolled<kVectors * kPanels>([&](int i) HWY_ATTR {
+  unrolled<kVectors * kPanels>([&](int i) INLINED {
     const int64_t first = column + (i * kLanes);
     Vector tile[kRows][1];
-    unrolled<kRows>([&](int r) HWY_ATTR { tile[r][0] = totals[i % kVectors][i / kVectors][r]; });
+    unrolled<kRows>([&](int r) INLINED { tile[r][0] = totals[i % kVectors][i / kVectors][r]; });
     if (first >= p.columns) return;
     finish_tile(tile, p.finish, row, first, p.c, p.c_row_stride, kRows, p.columns - first);
   });
@@ -241,7 +241,7 @@ void expand(const BlockLayout& given, const std::byte* from, int64_t blocks, flo
                                : splat(layout.middle());
       for (int64_t k = 0; k < layout.block; k += kCodes) {
         WordVector codes = load_codes(from + (k * (kWordRow / kCodes)), v);
-        unrolled<kCodes>([&](int i) HWY_ATTR {
+        unrolled<kCodes>([&](int i) INLINED {
           const WordVector code = hn::And(codes, hn::Set(Words(), (1 << kBits) - 1));
           store((hn::ConvertTo(Floats(), code) - zeros) * scales,
                 to + ((k + i) * kPanelWidth) + (v * kLanes));

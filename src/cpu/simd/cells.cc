@@ -62,7 +62,7 @@ struct Units {
 };
 
 HWY_INLINE Vector next_lstm(const Recurrent& op, const Units& u) {
-  const auto gate = [&](int number, Vector cell) HWY_ATTR {
+  const auto gate = [&](int number, Vector cell) INLINED {
     Vector x = u.sum(number);
     if (u.step.extra != nullptr) {
       x = hn::MulAdd(u.read(u.step.extra + (number * u.step.hidden)), cell, x);

@@ -17,15 +17,15 @@ namespace {
 
 template <class D, size_t kCount>
 HWY_INLINE void transpose_vectors(D d, hn::Vec<D> (&v)[kCount]) {
-#pragma unroll
+#pragma GCC unroll 16
   for (size_t round = 1; round < kCount; round *= 2) {
     hn::Vec<D> next[kCount];
-#pragma unroll
+#pragma GCC unroll 16
     for (size_t i = 0; i < kCount / 2; ++i) {
       next[2 * i] = hn::InterleaveWholeLower(d, v[i], v[i + (kCount / 2)]);
       next[(2 * i) + 1] = hn::InterleaveWholeUpper(d, v[i], v[i + (kCount / 2)]);
     }
-#pragma unroll
+#pragma GCC unroll 16
     for (size_t i = 0; i < kCount; ++i) v[i] = next[i];
   }
 }
@@ -35,12 +35,12 @@ HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* 
                                  int64_t to_stride, int64_t rows, int64_t columns) {
   const Floats d;
   Vector v[kLanes];
-#pragma unroll
+#pragma GCC unroll 16
   for (int64_t i = 0; i < kLanes; ++i) {
     v[i] = i < columns ? load(from + (i * from_stride), rows) : hn::Zero(d);
   }
   transpose_vectors(d, v);
-#pragma unroll
+#pragma GCC unroll 16
   for (int64_t i = 0; i < kLanes; ++i) {
     if (i < rows) store(v[i], to + (i * to_stride), columns);
   }
@@ -105,12 +105,12 @@ void transpose(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to
       const int64_t r = std::min(row, rows - kByteSquare);
       const int64_t c = std::min(column, columns - kByteSquare);
       hn::Vec<decltype(d)> v[kByteSquare];
-#pragma unroll
+#pragma GCC unroll 16
       for (int64_t i = 0; i < kByteSquare; ++i) {
         v[i] = hn::LoadU(d, from + ((c + i) * from_stride) + r);
       }
       transpose_vectors(d, v);
-#pragma unroll
+#pragma GCC unroll 16
       for (int64_t i = 0; i < kByteSquare; ++i) hn::StoreU(v[i], d, to + ((r + i) * to_stride) + c);
     }
   }
@@ -153,7 +153,7 @@ int64_t fill_apart([[maybe_unused]] const T* from, [[maybe_unused]] T* to,
 }
 
 void swap_pairs(const float* from, float* to, int64_t count) {
-  for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+  for_each_vector(count, [&](int64_t i, int64_t lanes) INLINED {
     store(hn::Reverse2(Floats(), load(from + i, lanes)), to + i, lanes);
   });
 }
@@ -179,7 +179,7 @@ HWY_INLINE void copy_row(const T* from, int64_t from_step, T* to, int64_t to_ste
     if (from_step == 1 && to_step == 2) i = fill_apart<uint16_t>(from, to, count);
     if (from_step == 1 && to_step == 4) i = fill_apart<uint32_t>(from, to, count);
   }
-#pragma clang loop vectorize(disable) unroll_count(4)
+#pragma GCC unroll 4
   for (; i < count; ++i) to[i * to_step] = from[i * from_step];
 }
 

@@ -29,29 +29,27 @@ HWY_INLINE void add_line(const DepthwiseLine& p, const Read& read, const float* 
   if constexpr (kStride == 0) {
     for (int64_t t = 0; t < p.taps; ++t) {
       const Vector weight = load(w + (t * p.tap_stride), lanes);
-      unrolled<kPixels>([&](int o) HWY_ATTR {
+      unrolled<kPixels>([&](int o) INLINED {
         const int64_t i = (o * p.stride) + (t * p.dilation);
         if (counts(i)) sums[o][0] = hn::MulAdd(read(i), weight, sums[o][0]);
       });
     }
   } else if constexpr (kTaps == 0) {
-    const auto add_from = [&]<int kSome>(int64_t t) HWY_ATTR {
+    const auto add_from = [&]<int kSome>(int64_t t) INLINED {
       add_line<kSome, kStride, kIsEdge>(
-          p, [&](int64_t i) HWY_ATTR { return read(t + i); }, w + (t * p.tap_stride), first - t,
+          p, [&](int64_t i) INLINED { return read(t + i); }, w + (t * p.tap_stride), first - t,
           last - t, lanes, sums);
     };
     int64_t t = 0;
-    for (; t + 3 <= p.taps; t += 3) [[clang::always_inline]]
-      add_from.template operator()<3>(t);
-    for (; t < p.taps; ++t) [[clang::always_inline]]
-      add_from.template operator()<1>(t);
+    for (; t + 3 <= p.taps; t += 3) add_from.template operator()<3>(t);
+    for (; t < p.taps; ++t) add_from.template operator()<1>(t);
   } else {
     Vector weights[kTaps];
-    unrolled<kTaps>([&](int t) HWY_ATTR { weights[t] = load(w + (t * p.tap_stride), lanes); });
-    unrolled<((kPixels - 1) * kStride) + kTaps>([&](int i) HWY_ATTR {
+    unrolled<kTaps>([&](int t) INLINED { weights[t] = load(w + (t * p.tap_stride), lanes); });
+    unrolled<((kPixels - 1) * kStride) + kTaps>([&](int i) INLINED {
       if (!counts(i)) return;
       const Vector v = read(i);
-      unrolled<kPixels>([&](int o) HWY_ATTR {
+      unrolled<kPixels>([&](int o) INLINED {
         const int t = i - (o * kStride);
         if (t >= 0 && t < kTaps) sums[o][0] = hn::MulAdd(v, weights[t], sums[o][0]);
       });
@@ -63,11 +61,11 @@ template <int kTaps, int kStride, bool kInGroups, bool kIsEdge>
 HWY_INLINE void convolve_tile(const DepthwiseLine& p, int64_t pixel, int64_t count, int64_t channel,
                               int64_t lanes, int64_t first, int64_t last) {
   Sums sums;
-  unrolled<kPixels>([&](int o) HWY_ATTR { sums[o][0] = hn::Zero(Floats()); });
+  unrolled<kPixels>([&](int o) INLINED { sums[o][0] = hn::Zero(Floats()); });
   const float* x = p.x + ((p.left + (pixel * p.stride)) * p.pixel_stride) + channel;
   const float* w = p.weights + strip_at(channel, p.panel_stride);
   const int64_t member_stride = p.tap_stride >> std::countr_zero<uint64_t>(p.group_size);
-#pragma clang loop unroll(disable)
+#pragma GCC unroll 1
   for (int64_t line = 0; line < p.lines; ++line) {
     if constexpr (kInGroups) {
       // Each member of a group in turn is copied to all the group's lanes.
@@ -77,7 +75,7 @@ HWY_INLINE void convolve_tile(const DepthwiseLine& p, int64_t pixel, int64_t cou
         const float* from = x + (member / kLanes * kLanes) - (channel & (size - 1));
         const auto lane =
             hn::Or(hn::And(hn::Iota(di, 0), hn::Set(di, -size)), hn::Set(di, member % kLanes));
-        const auto read = [&](int64_t i) HWY_ATTR {
+        const auto read = [&](int64_t i) INLINED {
           return hn::TableLookupLanes(load(from + (i * p.pixel_stride), lanes),
                                       hn::IndicesFromVec(Floats(), lane));
         };
@@ -85,7 +83,7 @@ HWY_INLINE void convolve_tile(const DepthwiseLine& p, int64_t pixel, int64_t cou
                                           sums);
       }
     } else {
-      const auto read = [&](int64_t i) HWY_ATTR { return load(x + (i * p.pixel_stride), lanes); };
+      const auto read = [&](int64_t i) INLINED { return load(x + (i * p.pixel_stride), lanes); };
       add_line<kTaps, kStride, kIsEdge>(p, read, w, first, last, lanes, sums);
     }
     x += p.line_stride;

@@ -12,14 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 
-// Calls `body(i)` for each i below a constant, unrolled, so that arrays can stay in registers.
-template <int kCount, class Body>
-HWY_INLINE void unrolled(const Body& body) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) [[clang::always_inline]]
-    body(i);
-}
-
 // The whole number from `low` to `high` that is nearest to x, times `step`. NaN counts as `low`.
 HWY_INLINE Vector in_steps(Vector x, Vector low, Vector high, Vector step) {
   const Vector whole = hn::Round(at_most(hn::IfThenElse(hn::Gt(x, low), x, low), high));
@@ -30,14 +22,14 @@ HWY_INLINE Vector in_steps(Vector x, Vector low, Vector high, Vector step) {
 template <int kRows, int kVectors>
 HWY_INLINE void convert_tile(Vector (&tile)[kRows][kVectors], const Finish& finish, int64_t column,
                              int64_t last_lanes) {
-  unrolled<kVectors>([&](int v) HWY_ATTR {
+  unrolled<kVectors>([&](int v) INLINED {
     const int64_t lanes = v == kVectors - 1 ? last_lanes : kLanes;
     const Vector gain = finish.gain == nullptr ? splat(1)
                         : finish.gain_stride == 0
                             ? splat(*finish.gain)
                             : load(finish.gain + column + (v * kLanes), lanes);
     unrolled<kRows>(
-        [&](int r) HWY_ATTR { tile[r][v] = hn::ConvertTo(Floats(), as_words(tile[r][v])) * gain; });
+        [&](int r) INLINED { tile[r][v] = hn::ConvertTo(Floats(), as_words(tile[r][v])) * gain; });
   });
 }
 
@@ -49,39 +41,39 @@ HWY_INLINE void finish_tile(Vector (&tile)[kRows][kVectors], const Finish& finis
                             int64_t last_lanes) {
   const auto lanes = [&](int v) { return v == kVectors - 1 ? last_lanes : kLanes; };
   if (finish.bias != nullptr) {
-    unrolled<kVectors>([&](int v) HWY_ATTR {
+    unrolled<kVectors>([&](int v) INLINED {
       const Vector bias = load(finish.bias + column + (v * kLanes), lanes(v));
-      unrolled<kRows>([&](int r) HWY_ATTR { tile[r][v] = hn::Add(tile[r][v], bias); });
+      unrolled<kRows>([&](int r) INLINED { tile[r][v] = hn::Add(tile[r][v], bias); });
     });
   }
   if (finish.addend != nullptr) {
-    unrolled<kRows>([&](int r) HWY_ATTR {
+    unrolled<kRows>([&](int r) INLINED {
       if (r >= rows) return;
       const float* addend = finish.addend + ((row + r) * finish.addend_stride) + column;
-      unrolled<kVectors>([&](int v) HWY_ATTR {
+      unrolled<kVectors>([&](int v) INLINED {
         tile[r][v] = hn::Add(tile[r][v], load(addend + (v * kLanes), lanes(v)));
       });
     });
   }
-  const auto bound = [&](float value, const auto& apply) HWY_ATTR {
-    unrolled<kRows>([&](int r) HWY_ATTR {
-      unrolled<kVectors>([&](int v) HWY_ATTR { tile[r][v] = apply(tile[r][v], splat(value)); });
+  const auto bound = [&](float value, const auto& apply) INLINED {
+    unrolled<kRows>([&](int r) INLINED {
+      unrolled<kVectors>([&](int v) INLINED { tile[r][v] = apply(tile[r][v], splat(value)); });
     });
   };
-  [[clang::always_inline]] if (finish.has_low)
+  if (finish.has_low)
     bound(finish.low, at_least<Vector>);
-  [[clang::always_inline]] if (finish.has_high)
+  if (finish.has_high)
     bound(finish.high, at_most<Vector>);
-  [[clang::always_inline]] if (kIsOfBytes && finish.step != 0) {
-    bound(finish.step, [&](Vector x, Vector step) HWY_ATTR {
+  if (kIsOfBytes && finish.step != 0) {
+    bound(finish.step, [&](Vector x, Vector step) INLINED {
       return in_steps(x, splat(finish.low), splat(finish.high), step);
     });
   }
   to += (row * to_stride) + column;
-  unrolled<kRows>([&](int r) HWY_ATTR {
+  unrolled<kRows>([&](int r) INLINED {
     if (r >= rows) return;
     unrolled<kVectors>(
-        [&](int v) HWY_ATTR { store(tile[r][v], to + (r * to_stride) + (v * kLanes), lanes(v)); });
+        [&](int v) INLINED { store(tile[r][v], to + (r * to_stride) + (v * kLanes), lanes(v)); });
   });
 }
 

@@ -74,7 +74,7 @@ HWY_INLINE Vector gelu(Vector x) {
   const Vector a = at_most(hn::Abs(x), splat(15 * 3.F / 8));
   const Vector rounded = hn::MulAdd(a, splat(8.F / 3), splat(kRounder));
   const Vector rest = hn::MulSub(a, splat(8.F / 3), rounded - splat(kRounder));
-  const auto term = [&](int i) HWY_ATTR {
+  const auto term = [&](int i) INLINED {
     return Vector{_mm512_permutexvar_ps(_mm512_castps_si512(rounded.raw), load(kQuartics[i]).raw)};
   };
   Vector tail = term(0);
@@ -87,7 +87,7 @@ HWY_INLINE Vector gelu(Vector x) {
 }
 
 template <Fn kFn>
-HWY_INLINE Vector compute(Vector x, Vector y = {}, Vector z = {}) {
+HWY_INLINE Vector compute(Vector x, Vector y = Vector(), Vector z = Vector()) {
   const Floats d;
   // clang-format off
   if constexpr (kFn == Fn::Neg) return hn::Neg(x);

@@ -56,13 +56,13 @@ template <class Body>
 HWY_INLINE void for_each_pair(const RowsToScale& p, int64_t row, const Body& body) {
   const float* from = p.from + (row * p.from_stride);
   const auto read = [&](int64_t k, int64_t count)
-                        HWY_ATTR { return load(from + k, count) * load(p.factors + k, count); };
+                        INLINED { return load(from + k, count) * load(p.factors + k, count); };
   int64_t k = 0;
   for (; k + (2 * kLanes) <= p.count; k += 2 * kLanes) {
-    [[clang::always_inline]] body(k / 2, read(k, kLanes), read(k + kLanes, kLanes));
+    body(k / 2, read(k, kLanes), read(k + kLanes, kLanes));
   }
   for (; k < p.count; k += 2 * kLanes) {
-    [[clang::always_inline]] body(k / 2, read(k, p.count - k),
+    body(k / 2, read(k, p.count - k),
                                   read(k + kLanes, std::max<int64_t>(p.count - k - kLanes, 0)));
   }
 }
@@ -88,8 +88,8 @@ HWY_INLINE WordVector round_row(const RowsToScale& p, int64_t row, const Convert
   float* to = p.to + (row * p.to_stride);
   PairSum pairs;
   PairSeconds seconds;
-  const auto whole = [&](Vector v) HWY_ATTR { return as_lanes<uint32_t>(convert(v)); };
-  for_each_pair(p, row, [&](int64_t word, Vector low, Vector high) HWY_ATTR {
+  const auto whole = [&](Vector v) INLINED { return as_lanes<uint32_t>(convert(v)); };
+  for_each_pair(p, row, [&](int64_t word, Vector low, Vector high) INLINED {
     const WordVector words = hn::BitCast(
         d, hn::OrderedTruncate2To(hn::Repartition<uint16_t, Words>(), whole(low), whole(high)));
     store(hn::BitCast(Floats(), words), to + word);
@@ -106,9 +106,9 @@ constexpr int kRows = kLanes / 2;  // at a time, whose RowScales fill a vector
 HWY_INLINE void copy_group(const RowsToScale& p, int64_t first, int64_t rows) {
   PairSum pairs[kRows];
   PairSeconds seconds;
-  const auto copy = [&](int64_t k, int64_t lanes) HWY_ATTR {
+  const auto copy = [&](int64_t k, int64_t lanes) INLINED {
     const auto is_second = seconds.next();
-    unrolled<kRows>([&](int r) HWY_ATTR {
+    unrolled<kRows>([&](int r) INLINED {
       if (r >= rows) return;
       const Vector v =
           lanes == 0 ? splat(0) : load(p.from + ((first + r) * p.from_stride) + k, lanes);
@@ -117,10 +117,9 @@ HWY_INLINE void copy_group(const RowsToScale& p, int64_t first, int64_t rows) {
     });
   };
   for_each_vector(p.count / 2, copy);
-  for (int64_t k = round_up(p.count / 2, kLanes); k < p.words; k += kLanes) [[clang::always_inline]]
-    copy(k, 0);
+  for (int64_t k = round_up(p.count / 2, kLanes); k < p.words; k += kLanes) copy(k, 0);
   WordVector lanes[kRows];
-  unrolled<kRows>([&](int r) HWY_ATTR { lanes[r] = pairs[r].lanes; });
+  unrolled<kRows>([&](int r) INLINED { lanes[r] = pairs[r].lanes; });
   store(hn::InterleaveWholeLower(Floats(), splat(1), as_floats(hn::Neg(sums_of_lanes(lanes)))),
         &p.scales[first].inverse, 2 * rows);
 }
@@ -147,7 +146,7 @@ void round_rows(const RowsToScale& given) {
     for (int64_t r = 0; r < rows; ++r) {
       Vector sum = hn::Zero(d);
       Vector peak = sum;
-      for_each_pair(p, first + r, [&](int64_t /*word*/, Vector low, Vector high) HWY_ATTR {
+      for_each_pair(p, first + r, [&](int64_t /*word*/, Vector low, Vector high) INLINED {
         sum = sum + hn::MulAdd(low, low, high * high);
         peak = hn::Max(peak, hn::Max(hn::Abs(low), hn::Abs(high)));
       });
@@ -156,7 +155,7 @@ void round_rows(const RowsToScale& given) {
     }
     const Vector sum = sums_of_lanes(squares);
     const Vector peak =
-        across_lanes(peaks, [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); });
+        across_lanes(peaks, [](Vector a, Vector b) INLINED { return hn::Max(a, b); });
     const auto is_usual = hn::Or(is_in_range(sum), hn::Eq(sum + peak, splat(0)));
     float steps[kLanes];
     float gains[kLanes];
@@ -168,12 +167,12 @@ void round_rows(const RowsToScale& given) {
 
     for (int64_t r = 0; r < rows; ++r) {
       const Vector gain = splat(gains[r]);
-      const auto sign_if_infinite = [](Vector v) HWY_ATTR {
+      const auto sign_if_infinite = [](Vector v) INLINED {
         return nearest(hn::IfThenElseZero(hn::IsInf(v), hn::CopySignToAbs(splat(1), v)), splat(1));
       };
       pairs[r] = HWY_UNLIKELY(steps[r] < 0)
                      ? round_row(p, first + r, sign_if_infinite)
-                     : round_row(p, first + r, [&](Vector v) HWY_ATTR { return nearest(v, gain); });
+                     : round_row(p, first + r, [&](Vector v) INLINED { return nearest(v, gain); });
     }
     float pair_sums[kLanes];
     store(hn::BitCast(d, hn::Neg(sums_of_lanes(pairs))), pair_sums);
@@ -184,14 +183,14 @@ void round_rows(const RowsToScale& given) {
 // Writes a vector's columns of a block of weights, whose row k is `whole(k)`.
 template <class Whole>
 HWY_INLINE void write_strip(const Whole& whole, Vector step, float* to, int64_t words) {
-  const auto write = [&](int64_t i) HWY_ATTR {
+  const auto write = [&](int64_t i) INLINED {
     const auto low = as_lanes<int16_t>(whole(2 * i));
     const auto high = as_lanes<int16_t>(hn::ShiftLeft<16>(whole((2 * i) + 1)));
     store(hn::BitCast(Floats(), hn::OddEven(high, low)), to + (i * kPanelWidth));
     return hn::BitCast(Words(), hn::OddEven(high, low));
   };
   WordVector pair_sum = hn::Zero(Words());
-  for (int64_t i = 0; i < words; i += 3) [[clang::always_inline]] {
+  for (int64_t i = 0; i < words; i += 3) {
     const WordVector first = write(i);
     pair_sum = add_short_products<false>(pair_sum, first, write(i + 1));
     write(i + 2);
@@ -219,7 +218,7 @@ void round_columns(const Block& given, int64_t count, int64_t columns, float* we
         is_in_range(squares), step_for(squares, peak),
         hn::IfThenElse(hn::IsNaN(squares), squares, hn::Max(bound, splat(kLeastStep))));
     const Vector gain = splat(1) / step;
-    const auto whole = [&](int64_t k) HWY_ATTR {
+    const auto whole = [&](int64_t k) INLINED {
       return k < count ? nearest(load(from + (k * stride)), gain) : hn::Zero(Words());
     };
     write_strip(whole, step, weights + strip_at(n, layout.panel_stride()), layout.block_words);
@@ -247,20 +246,20 @@ bool round_weights(const float* from, int64_t from_stride, int64_t count, float*
     const float* strip = from + strip_at(n, from_stride);
     float* to = weights + (block * layout.block_stride()) + strip_at(n, layout.panel_stride());
     Vector peak = hn::Zero(d);
-    present = present + column_sums(strip, count, [&](Vector w, int64_t k) HWY_ATTR {
+    present = present + column_sums(strip, count, [&](Vector w, int64_t k) INLINED {
                 peak = hn::Max(peak, hn::Abs(w * splat(inverses[k])));
                 return hn::IfThenElseZero(hn::Ne(w, splat(0)), splat(1));
               });
     live_columns += hn::CountTrue(d, hn::Gt(peak, splat(0)));
     const Vector shrink = splat(1) / hn::Max(peak, splat(0x1p-100F));
-    const Vector squares = column_sums(strip, count, [&](Vector w, int64_t k) HWY_ATTR {
+    const Vector squares = column_sums(strip, count, [&](Vector w, int64_t k) INLINED {
       w = w * splat(inverses[k]) * shrink;
       return w * w;
     });
     const Vector step = hn::Max(step_for(squares, peak * shrink) / shrink, splat(kLeastStep));
     const Vector gain = splat(1) / step;
     // No weight rounds to zero, so that an infinite input gives what it would in floats.
-    const auto whole = [&](int64_t k) HWY_ATTR {
+    const auto whole = [&](int64_t k) INLINED {
       if (k >= count) return hn::Zero(di);
       const Vector w = load(strip + (k * kPanelWidth));
       const Vector size = hn::Max(hn::Abs(w * splat(inverses[k]) * gain), splat(1));
@@ -277,7 +276,7 @@ bool copy_weights(const float* from, int64_t from_stride, int64_t count, float* 
   std::fill(weights + layout.factors(block), weights + layout.factors(block + 1), 1.F);
   for (int64_t n = 0; n < layout.panels * kPanelWidth; n += kLanes) {
     const float* strip = from + strip_at(n, from_stride);
-    const auto whole = [&](int64_t k) HWY_ATTR {
+    const auto whole = [&](int64_t k) INLINED {
       return k < count ? nearest(load(strip + (k * kPanelWidth)), splat(1)) : hn::Zero(Words());
     };
     write_strip(whole, splat(1),

@@ -16,10 +16,10 @@ template <class V, int kCount, class Combine>
 HWY_INLINE V across_lanes(V (&vectors)[kCount], const Combine& combine) {
   static_assert(kLanes % kCount == 0);
   const hn::DFromV<V> d;
-#pragma unroll
+#pragma GCC unroll 16
   for (int parts = kLanes; parts != 1; parts /= 2) {
     const int count = HWY_MAX(kCount * parts / kLanes, 1);
-#pragma unroll
+#pragma GCC unroll 16
     for (int i = 0; i < count; i += 2) {
       const V low = vectors[i];
       const V high = vectors[HWY_MIN(i + 1, count - 1)];
@@ -30,7 +30,7 @@ HWY_INLINE V across_lanes(V (&vectors)[kCount], const Combine& combine) {
 }
 template <class V, int kCount>
 HWY_INLINE V sums_of_lanes(V (&vectors)[kCount]) {
-  return across_lanes(vectors, [](V a, V b) HWY_ATTR { return hn::Add(a, b); });
+  return across_lanes(vectors, [](V a, V b) INLINED { return hn::Add(a, b); });
 }
 
 }  // namespace ingot::cpu::HWY_NAMESPACE

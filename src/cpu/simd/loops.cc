@@ -37,11 +37,11 @@ void apply(const Block* args, const Block& result, int64_t /*rows*/, int64_t cou
   auto* to = result.row<decltype(of(*x, *y, *z))>(0);
   if (kLast == 1 && args[1].column_stride == 0) {
     const Held shared = *y;
-#pragma clang loop unroll(disable)
+#pragma GCC unroll 1
     for (int64_t i = 0; i < count; ++i) to[i] = of(x[i], shared, shared);
     return;
   }
-#pragma clang loop unroll(disable)
+#pragma GCC unroll 1
   for (int64_t i = 0; i < count; ++i) to[i] = of(x[i], y[i], z[i]);
 }
 
@@ -51,7 +51,7 @@ void select(const Block* args, const Block& result, int64_t /*rows*/, int64_t co
   const T* x = args[1].row<T>(0);
   const T* y = args[2].row<T>(0);
   T* to = result.row<T>(0);
-#pragma clang loop unroll(disable)
+#pragma GCC unroll 1
   for (int64_t i = 0; i < count; ++i) {
     const T if_true = x[i];
     const T if_false = y[i];

@@ -10,10 +10,10 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <utility>
 
-#ifndef HWY_REGISTERS  // before Highway 1.4
-#define HWY_REGISTERS (!HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3 ? 32 : 16)
-#endif
+// For lambdas on vectors, which stay in registers only if no call is left.
+#define INLINED HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -35,14 +35,20 @@ HWY_INLINE void store(Vector v, float* to, int64_t count = kLanes) {
   count >= kLanes ? hn::StoreU(v, Floats(), to) : hn::StoreN(v, Floats(), to, count);
 }
 
+// Calls `body(i)` for each i below a constant, with no loop, so that arrays can stay in registers.
+template <int kCount, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) INLINED {
+    (body(kIndex), ...);
+  }(std::make_integer_sequence<int, kCount>());
+}
+
 // Calls `body(index, count)` for each vector of a row. The count is a constant but in the last.
 template <class Body>
 HWY_INLINE void for_each_vector(int64_t size, const Body& body) {
   int64_t i = 0;
-  for (; i + kLanes <= size; i += kLanes) [[clang::always_inline]]
-    body(i, kLanes);
-  if (i < size) [[clang::always_inline]]
-    body(i, size - i);
+  for (; i + kLanes <= size; i += kLanes) body(i, kLanes);
+  if (i < size) body(i, size - i);
 }
 
 // One instruction each. A NaN in `x` stays, and one in the bound is ignored.

@@ -40,11 +40,11 @@ int64_t spin_arithmetic() {
   volatile float opaque = 0;
   const Vector x = splat(opaque);
   Vector sums[kSums];
-  unrolled<kSums>([&](int i) HWY_ATTR { sums[i] = splat(opaque); });
+  unrolled<kSums>([&](int i) INLINED { sums[i] = splat(opaque); });
   for (int64_t step = 0; step < kSteps; ++step) {
-    unrolled<kSums>([&](int i) HWY_ATTR { sums[i] = hn::MulAdd(sums[i], x, x); });
+    unrolled<kSums>([&](int i) INLINED { sums[i] = hn::MulAdd(sums[i], x, x); });
   }
-  unrolled<kSums>([&](int i) HWY_ATTR { opaque = hn::ReduceSum(Floats(), sums[i]); });
+  unrolled<kSums>([&](int i) INLINED { opaque = hn::ReduceSum(Floats(), sums[i]); });
   return 2 * kSteps * kSums * kLanes;
 }
 

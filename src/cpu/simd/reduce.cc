@@ -90,15 +90,15 @@ HWY_INLINE void reduce_singles(const float* x, const Taps& taps, const Strip& st
                                int64_t divisor, float* y) {
   if (strip.count == 1) {
     float total = identity<kKind, float>();
-    taps.for_each([&](int64_t tap) HWY_ATTR { total = combine<kKind>(total, x[tap]); });
+    taps.for_each([&](int64_t tap) { total = combine<kKind>(total, x[tap]); });
     *y = divisor == 1 ? total : total / static_cast<float>(divisor);
     return;
   }
-  const auto for_each_result = [&](const auto& update) HWY_ATTR {
+  const auto for_each_result = [&](const auto& update) {
     for (int64_t i = 0; i < strip.count; ++i) update(y[i * strip.y_step], i * strip.x_step);
   };
   for_each_result([](float& total, int64_t) { total = identity<kKind, float>(); });
-  taps.for_each([&](int64_t tap) HWY_ATTR {
+  taps.for_each([&](int64_t tap) {
     for_each_result([&](float& total, int64_t at) { total = combine<kKind>(total, x[at + tap]); });
   });
   if (divisor != 1) for_each_result([&](float& total, int64_t) { total /= divisor; });

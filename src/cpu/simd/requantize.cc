@@ -43,13 +43,13 @@ HWY_INLINE void store_bytes(ByteVector bytes, uint8_t* to, int64_t count) {
 }
 
 HWY_INLINE Four as_reals(ByteVector bytes) {
-  const auto widened = [](auto v, int half) HWY_ATTR {
+  const auto widened = [](auto v, int half) INLINED {
     const hn::DFromV<decltype(v)> d;
     const hn::RepartitionToWide<decltype(d)> wide;
     return half == 0 ? hn::ZipLower(wide, v, hn::Zero(d)) : hn::ZipUpper(wide, v, hn::Zero(d));
   };
   Four reals;
-  unrolled<4>([&](int i) HWY_ATTR {
+  unrolled<4>([&](int i) INLINED {
     reals[i] = hn::ConvertTo(Floats(), hn::BitCast(Words(), widened(widened(bytes, i / 2), i % 2)));
   });
   return reals;
@@ -67,11 +67,11 @@ class Rounder {
 
   HWY_INLINE ByteVector operator()(Four x) const {
     if (HWY_UNLIKELY(!is_usual_)) {
-      unrolled<4>([&](int i) HWY_ATTR { x[i] = hn::Trunc(hn::Round(x[i]) + splat(zero_)); });
+      unrolled<4>([&](int i) INLINED { x[i] = hn::Trunc(hn::Round(x[i]) + splat(zero_)); });
     }
     const auto whole = [&](int i)
-                           HWY_ATTR { return nearest_words(at_most(x[i], splat(kBeyondBytes))); };
-    const auto half = [&](int i) HWY_ATTR {
+                           INLINED { return nearest_words(at_most(x[i], splat(kBeyondBytes))); };
+    const auto half = [&](int i) INLINED {
       return hn::SaturatedAdd(hn::ReorderDemote2To(Shorts(), whole(i), whole(i + 1)), shift_);
     };
     return hn::ReorderDemote2To(Bytes(), half(0), half(2));
@@ -107,10 +107,10 @@ class Divider {
   template <size_t kCount>
   HWY_INLINE void operator()(std::array<Vector, kCount>& x) const {
     if (HWY_UNLIKELY(!is_usual_)) {
-      return unrolled<kCount>([&](int i) HWY_ATTR { x[i] = x[i] / divisor_; });
+      return unrolled<kCount>([&](int i) INLINED { x[i] = x[i] / divisor_; });
     }
     // What is far too low may become NaN, which rounds to the same byte.
-    unrolled<kCount>([&](int i) HWY_ATTR {
+    unrolled<kCount>([&](int i) INLINED {
       const Vector dividend = at_most(x[i], most_);
       const Vector rough = dividend * reciprocal_;
       x[i] = hn::MulAdd(hn::NegMulAdd(rough, divisor_, dividend), reciprocal_, rough);
@@ -142,7 +142,7 @@ HWY_INLINE ByteVector looked_up(const uint8_t* table, ByteVector indices) {
   const Bytes d;
 #if HWY_TARGET == HWY_AVX3
   if constexpr (kVbmi) {
-    const auto in_half = [&](const uint8_t* half) HWY_ATTR {
+    const auto in_half = [&](const uint8_t* half) INLINED {
       ByteVector v = hn::LoadU(d, half);
       asm("vpermt2b %2, %1, %0" : "+v"(v.raw) : "v"(indices.raw), "v"(hn::LoadU(d, half + 64).raw));
       return v;
@@ -188,7 +188,7 @@ void requantize(const Requantization& r, const Block* inputs, const Block* args,
     const Vector low = splat(0) - real_zero;
     const Vector high = splat(255) - real_zero;
     for (int64_t row = 0; row < rows; ++row) {
-      for_each_vector(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      for_each_vector(columns, [&](int64_t i, int64_t lanes) INLINED {
         std::array x{load(from.row<float>(row) + i, lanes)};
         if (divides) divide(x);
         store(in_steps(x[0], low, high, real_scale), to.row<float>(row) + i, lanes);
@@ -197,13 +197,13 @@ void requantize(const Requantization& r, const Block* inputs, const Block* args,
     return;
   }
 
-  const auto convert = [&](int64_t row, int64_t column, int64_t count) HWY_ATTR {
+  const auto convert = [&](int64_t row, int64_t column, int64_t count) INLINED {
     const auto lanes = [&](int i) { return std::max<int64_t>(count - (i * kLanes), 0); };
     Four x;
     ByteVector q;
     if (takes_floats) {
       const float* reals = from.row<float>(row) + column;
-      unrolled<4>([&](int i) HWY_ATTR { x[i] = load(reals + (i * kLanes), lanes(i)); });
+      unrolled<4>([&](int i) INLINED { x[i] = load(reals + (i * kLanes), lanes(i)); });
       if (divides) divide(x);
       q = round(x);
     } else {
@@ -213,7 +213,7 @@ void requantize(const Requantization& r, const Block* inputs, const Block* args,
     if (adds) {
       const Four own = as_reals(q);
       const Four theirs = as_reals(load_bytes(other.row<uint8_t>(row) + column, count));
-      unrolled<4>([&](int i) HWY_ATTR {
+      unrolled<4>([&](int i) INLINED {
         x[i] = hn::MulAdd(theirs[i], other_gain, hn::MulAdd(own[i], gain, shift));
       });
       q = round_sum(x);
@@ -221,16 +221,14 @@ void requantize(const Requantization& r, const Block* inputs, const Block* args,
     if (!gives_floats) return store_bytes(q, to.row<uint8_t>(row) + column, count);
     x = as_reals(q);
     float* reals = to.row<float>(row) + column;
-    unrolled<4>([&](int i) HWY_ATTR {
+    unrolled<4>([&](int i) INLINED {
       store((x[i] - real_zero) * real_scale, reals + (i * kLanes), lanes(i));
     });
   };
   for (int64_t row = 0; row < rows; ++row) {
     int64_t i = 0;
-    for (; i + kBytes <= columns; i += kBytes) [[clang::always_inline]]
-      convert(row, i, kBytes);
-    if (i != columns) [[clang::always_inline]]
-      convert(row, i, columns - i);
+    for (; i + kBytes <= columns; i += kBytes) convert(row, i, kBytes);
+    if (i != columns) convert(row, i, columns - i);
   }
 }
 

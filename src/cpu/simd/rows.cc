@@ -24,12 +24,12 @@ HWY_INLINE Vector sum_of(int64_t size, const Term& term) {
   Vector sums[kChains] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
   int64_t first = 0;
   for (; first + (kChains * kLanes) <= size; first += kChains * kLanes) {
-    unrolled<kChains>([&](int i) HWY_ATTR {
-      [[clang::always_inline]] sums[i] = sums[i] + term(first + (i * kLanes), kLanes);
+    unrolled<kChains>([&](int i) INLINED {
+      sums[i] = sums[i] + term(first + (i * kLanes), kLanes);
     });
   }
-  for_each_vector(size - first, [&](int64_t i, int64_t count) HWY_ATTR {
-    [[clang::always_inline]] sums[0] =
+  for_each_vector(size - first, [&](int64_t i, int64_t count) INLINED {
+    sums[0] =
         sums[0] + hn::IfThenElseZero(hn::FirstN(d, count), term(first + i, count));
   });
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -44,7 +44,7 @@ HWY_INLINE Vector sums_of_rows(int64_t rows, int64_t size, const Term& term) {
   for (int64_t r = rows; r < kGroup; ++r) sums[r] = splat(0);
   for (int64_t r = 0; r < rows; ++r) {
     sums[r] = sum_of(size, [&](int64_t i, int64_t count)
-                               HWY_ATTR { [[clang::always_inline]] return term(r, i, count); });
+                               INLINED { return term(r, i, count); });
   }
   return sums_of_lanes(sums);
 }
@@ -61,17 +61,17 @@ void softmax(const Rows& given, bool log) {
     Vector peaks[kGroup];
     for (int64_t r = 0; r < kGroup; ++r) {
       Vector peak = splat(-INFINITY);
-      for_each_vector(r < count ? rows.size : 0, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      for_each_vector(r < count ? rows.size : 0, [&](int64_t i, int64_t lanes) INLINED {
         peak = at_least(peak,
                         lanes == kLanes ? load(x(r) + i) : hn::LoadNOr(peak, d, x(r) + i, lanes));
       });
       peaks[r] = peak;
     }
     float most[kLanes];
-    store(across_lanes(peaks, [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); }), most);
+    store(across_lanes(peaks, [](Vector a, Vector b) INLINED { return hn::Max(a, b); }), most);
     Vector ends[kGroup];  // as part of a vector would be slow to read back
     const Vector totals =
-        sums_of_rows(count, rows.size, [&](int64_t r, int64_t i, int64_t lanes) HWY_ATTR {
+        sums_of_rows(count, rows.size, [&](int64_t r, int64_t i, int64_t lanes) INLINED {
           // Spare lanes hold zeros, whose powers could be slow denormals.
           const Vector shifted =
               hn::IfThenElseZero(hn::FirstN(d, lanes), load(x(r) + i, lanes) - splat(most[r]));
@@ -89,7 +89,7 @@ void softmax(const Rows& given, bool log) {
     for (int64_t r = 0; r < count; ++r) {
       const Vector gain = splat(log ? 1 : sums[r]);
       const Vector shift = splat(log ? -std::log(sums[r]) : 0);
-      for_each_vector(rows.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      for_each_vector(rows.size, [&](int64_t i, int64_t lanes) INLINED {
         store(hn::MulAdd(lanes == kLanes ? load(y(r) + i) : ends[r], gain, shift), y(r) + i, lanes);
       });
     }
@@ -104,24 +104,24 @@ void normalize(const Rows& given, float epsilon, bool centred, const Finish& giv
   const auto size = hn::Set(few, static_cast<float>(rows.size));
   for (int64_t first = 0; first < rows.count; first += kGroup) {
     const int64_t count = HWY_MIN(kGroup, rows.count - first);
-    const auto read = [&](int64_t r, int64_t i, int64_t lanes) HWY_ATTR {
+    const auto read = [&](int64_t r, int64_t i, int64_t lanes) INLINED {
       return load(rows.x + ((first + r) * rows.x_stride) + i, lanes);
     };
-    const auto mean_of = [&](const auto& term) HWY_ATTR {
+    const auto mean_of = [&](const auto& term) INLINED {
       return hn::ResizeBitCast(few, sums_of_rows(count, rows.size, term)) / size;
     };
     float means[kGroup] = {};
     float gains[kGroup];
     if (centred) hn::StoreU(mean_of(read), few, means);
-    const auto square = [&](int64_t r, int64_t i, int64_t lanes) HWY_ATTR {
+    const auto square = [&](int64_t r, int64_t i, int64_t lanes) INLINED {
       const Vector deviation = read(r, i, lanes) - splat(means[r]);
       return deviation * deviation;
     };
     hn::StoreU(hn::Set(few, 1) / hn::Sqrt(mean_of(square) + hn::Set(few, epsilon)), few, gains);
-    for_each_vector(rows.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    for_each_vector(rows.size, [&](int64_t i, int64_t lanes) INLINED {
       const Vector gain = finish.gain != nullptr ? load(finish.gain + i, lanes) : splat(1);
       Vector tile[kGroup][1] = {};
-      unrolled<kGroup>([&](int r) HWY_ATTR {
+      unrolled<kGroup>([&](int r) INLINED {
         if (r < count) tile[r][0] = (read(r, i, lanes) - splat(means[r])) * splat(gains[r]) * gain;
       });
       finish_tile(tile, finish, first, i, rows.y, rows.y_stride, count, lanes);
@@ -133,7 +133,7 @@ void normalize(const Rows& given, float epsilon, bool centred, const Finish& giv
 void measure_columns(const Rows& given) {
   const Rows rows = given;
   const Vector share = splat(1 / static_cast<float>(rows.count));
-  for_each_vector(rows.size, [&](int64_t i, int64_t lanes) HWY_ATTR {
+  for_each_vector(rows.size, [&](int64_t i, int64_t lanes) INLINED {
     const Vector origin = load(rows.x + i, lanes);
     Vector sum = splat(0);
     Vector squares = sum;
@@ -164,18 +164,18 @@ void multiply_narrow(const Product& p) {
                                     : p.a + (i * p.a_row_stride);
       });
       const float* b = p.b + (segment * p.depth);
-      for_each_vector(p.depth, [&](int64_t k, int64_t lanes) HWY_ATTR {
-        unrolled<kColumns>([&](int n) HWY_ATTR {
+      for_each_vector(p.depth, [&](int64_t k, int64_t lanes) INLINED {
+        unrolled<kColumns>([&](int n) INLINED {
           const Vector w = load(b + (n * p.b_panel_stride) + k, lanes);
-          unrolled<kRows>([&](int r) HWY_ATTR {
+          unrolled<kRows>([&](int r) INLINED {
             sums[r][n] = hn::MulAdd(load(a[r] + k, lanes), w, sums[r][n]);
           });
         });
       });
     }
     Vector tile[kRows][1] = {};
-    unrolled<kRows>([&](int r) HWY_ATTR {
-      unrolled<kColumns>([&](int n) HWY_ATTR {
+    unrolled<kRows>([&](int r) INLINED {
+      unrolled<kColumns>([&](int n) INLINED {
         tile[r][0] = hn::IfThenElse(hn::FirstN(Floats(), n), tile[r][0],
                                     hn::SumOfLanes(Floats(), sums[r][n]));
       });

@@ -44,10 +44,10 @@ template <class Term>
 HWY_INLINE Vector column_sums(const float* strip, int64_t count, const Term& term) {
   Vector sums[3] = {splat(0), splat(0), splat(0)};
   for (int64_t k = 0; k < count; k += 3) {
-#pragma unroll
+#pragma GCC unroll 16
     for (int i = 0; i < 3; ++i) {
       if (k + i >= count) break;
-      [[clang::always_inline]] sums[i] =
+      sums[i] =
           sums[i] + term(load(strip + ((k + i) * kPanelWidth)), k + i);
     }
   }
@@ -68,7 +68,7 @@ inline bool measure_rows(const float* from, int64_t from_stride, int64_t count,
   for (int64_t n = 0; n < layout.panels * kPanelWidth; n += kLanes) {
     const float* strip = from + strip_at(n, from_stride);
     const Vector size =
-        column_sums(strip, count, [](Vector w, int64_t /*k*/) HWY_ATTR { return hn::Abs(w); });
+        column_sums(strip, count, [](Vector w, int64_t /*k*/) INLINED { return hn::Abs(w); });
     if (!hn::AllTrue(d, hn::Lt(size, splat(0x1p60F)))) return false;
     is_zero = is_zero && hn::AllTrue(d, hn::Eq(size, splat(0)));
     const Vector share = hn::IfThenElseZero(hn::Gt(size, splat(kDeadColumn)), splat(1) / size);

@@ -96,15 +96,15 @@ HWY_INLINE void add_product_in_order(Vector& sum, Vector a, Vector b) {
 template <Way kWay, int kVectors>
 HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
                            Vector (&sums)[kVectors]) {
-  const auto plus = [](Vector v, Vector x) HWY_ATTR {
+  const auto plus = [](Vector v, Vector x) INLINED {
     if constexpr (kWay.word == Word::Float) return v + x;
     return hn::BitCast(Floats(), as_lanes<int16_t>(as_words(v)) + as_lanes<int16_t>(as_words(x)));
   };
   const Vector third = splat_word<true>(a + 2);
-  unrolled<kVectors>([&](int v) HWY_ATTR { add_product_in_order<kWay>(sums[v], b[2][v], third); });
+  unrolled<kVectors>([&](int v) INLINED { add_product_in_order<kWay>(sums[v], b[2][v], third); });
   const Vector first = splat_word<true>(a);
   const Vector second = splat_word<true>(a + 1);
-  unrolled<kVectors>([&](int v) HWY_ATTR {
+  unrolled<kVectors>([&](int v) INLINED {
     add_product_in_order<kWay>(sums[v], plus(b[1][v], first), plus(b[0][v], second));
   });
 }
@@ -122,23 +122,23 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
   const char* ahead = strip.ahead;
   for (; tiles != 0; --tiles, row += kRows) {
     Vector sums[kRows][kVectors];
-    const auto for_each_sum = [&](const auto& body) HWY_ATTR {
-      unrolled<kRows>([&](int r) HWY_ATTR {
+    const auto for_each_sum = [&](const auto& body) INLINED {
+      unrolled<kRows>([&](int r) INLINED {
         unrolled<kVectors>([&](int v)
-                               HWY_ATTR { [[clang::always_inline]] sums[r][v] = body(r, v); });
+                               INLINED { sums[r][v] = body(r, v); });
       });
     };
     const auto lanes = [&](int v) { return v == kVectors - 1 ? strip.last_lanes : kLanes; };
-    const auto earlier = [&](int r, int v) HWY_ATTR {
+    const auto earlier = [&](int r, int v) INLINED {
       return load(p.c + ((row + r) * p.c_row_stride) + strip.column + (v * kLanes), lanes(v));
     };
-    const auto of_column = [&](const void* values, int v) HWY_ATTR {
+    const auto of_column = [&](const void* values, int v) INLINED {
       return load(static_cast<const float*>(values) + strip.column + (v * kLanes), lanes(v));
     };
     const bool is_scaled = kPairs || kWay.word == Word::Shorts || (kFloats && p.scales != nullptr);
     const float* pair_sums = strip.b + (p.depth * kPanelWidth);
-    [[clang::always_inline]] if (kPairs) {
-      for_each_sum([&](int r, int v) HWY_ATTR {
+    if (kPairs) {
+      for_each_sum([&](int r, int v) INLINED {
         const Vector own = splat(p.scales[row + r].pair_sum);
         const Vector theirs = load(pair_sums + place(v));
         return kFloats ? own - theirs : as_floats(as_words(own) - as_words(theirs));
@@ -146,9 +146,9 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     } else if (kFloats && p.accumulates && !is_scaled) {
       for_each_sum(earlier);
     } else if (kWay.word == Word::Bytes && p.finish.offset != nullptr) {
-      for_each_sum([&](int /*r*/, int v) HWY_ATTR { return of_column(p.finish.offset, v); });
+      for_each_sum([&](int /*r*/, int v) INLINED { return of_column(p.finish.offset, v); });
     } else {
-      for_each_sum([](int /*r*/, int /*v*/) HWY_ATTR { return hn::Zero(Floats()); });
+      for_each_sum([](int /*r*/, int /*v*/) INLINED { return hn::Zero(Floats()); });
     }
 
     const auto fetch = [&](const float* matrix, int64_t stride) {
@@ -159,7 +159,7 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
         }
       });
     };
-    [[clang::always_inline]] if (!p.c_is_cached) {
+    if (!p.c_is_cached) {
       fetch(p.c, p.c_row_stride);
       if (p.finish.addend != nullptr) fetch(p.finish.addend, p.finish.addend_stride);
     }
@@ -173,23 +173,23 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
         unrolled<kRows>([&](int r) { a[r] = p.a + ((row + r) * p.a_row_stride); });
       }
       const int64_t end = kPairs ? p.depth : p.depth * a_step;
-#pragma clang loop unroll(disable)  // unrolled, it spills the sums
+#pragma GCC unroll 1  // unrolled, it spills the sums
       for (int64_t k = 0; k != end; k += a_step, b += b_step, ahead += strip.ahead_step) {
         Vector weights[kSteps][kVectors];
-        unrolled<kVectors>([&](int v) HWY_ATTR {
-          unrolled<kSteps>([&](int i) HWY_ATTR {
+        unrolled<kVectors>([&](int v) INLINED {
+          unrolled<kSteps>([&](int i) INLINED {
             weights[i][v] = load_words<kWay>(b + place(v) + (i * kPanelWidth));
           });
           if (v * kLanes % kPanelWidth == 0) __builtin_prefetch(ahead + (place(v) * 4), 0, 2);
           if (kPairs) __builtin_prefetch(ahead + (place(v) * 4) + kLine, 0, 2);
         });
 
-        unrolled<kRows>([&](int r) HWY_ATTR {
+        unrolled<kRows>([&](int r) INLINED {
           if constexpr (kPairs) {
             add_triple<kWay>(a[r] + k, weights, sums[r]);
           } else {
             const Vector x = splat_word<kWay.has_vnni>(a[r] + k);
-            unrolled<kVectors>([&](int v) HWY_ATTR {
+            unrolled<kVectors>([&](int v) INLINED {
               sums[r][v] = add_product<kWay>(sums[r][v], x, weights[0][v]);
             });
           }
@@ -197,22 +197,22 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
       }
     }
 
-    const auto real = [&](int r, int v) HWY_ATTR {
+    const auto real = [&](int r, int v) INLINED {
       return kFloats ? sums[r][v] : hn::ConvertTo(Floats(), as_words(sums[r][v]));
     };
-    [[clang::always_inline]] if (kWay.word == Word::Shorts && p.is_exact) {
+    if (kWay.word == Word::Shorts && p.is_exact) {
       if (p.accumulates) {
-        for_each_sum([&](int r, int v) HWY_ATTR {
+        for_each_sum([&](int r, int v) INLINED {
           return as_floats(as_words(sums[r][v]) + as_words(earlier(r, v)));
         });
       }
     } else if (is_scaled) {
-      for_each_sum([&](int r, int v) HWY_ATTR {
+      for_each_sum([&](int r, int v) INLINED {
         return real(r, v) * load(pair_sums + kPanelWidth + place(v)) *
                splat(p.scales[row + r].inverse);
       });
       if (p.accumulates) {
-        for_each_sum([&](int r, int v) HWY_ATTR { return sums[r][v] + earlier(r, v); });
+        for_each_sum([&](int r, int v) INLINED { return sums[r][v] + earlier(r, v); });
       }
     } else if (kWay.word == Word::Bytes && p.finish.converts) {
       convert_tile(sums, p.finish, strip.column, strip.last_lanes);

@@ -97,7 +97,7 @@ HWY_INLINE void weigh(const Vector (&g)[3], Vector (&t)[4]) {
 
 HWY_INLINE void weigh(const Vector (&g)[3], Vector (&t)[6]) {
   // Each plane carries a factor of its point, which spares `gather` some multiplications.
-  const auto at = [&](float point, float other) HWY_ATTR {
+  const auto at = [&](float point, float other) INLINED {
     const Vector value = plus_times(plus_times(g[0], point * point, g[2]), point, g[1]);
     return value * splat(1 / (2 * std::abs(point) * ((point * point) - (other * other))));
   };
@@ -111,12 +111,12 @@ HWY_INLINE void weigh(const Vector (&g)[3], Vector (&t)[6]) {
 
 HWY_INLINE void weigh_exactly(const Vector (&g)[3], Vector (&t)[4]) {
   weigh(g, t);
-  unrolled<4>([&](int i) HWY_ATTR { t[i] = t[i] + t[i]; });
+  unrolled<4>([&](int i) INLINED { t[i] = t[i] + t[i]; });
 }
 
 // `gather` multiplies the planes of 1, -1 and infinity by a further 4.
 HWY_INLINE void weigh_exactly(const Vector (&g)[3], Vector (&t)[6]) {
-  const auto at = [&](float point) HWY_ATTR {
+  const auto at = [&](float point) INLINED {
     return plus_times(plus_times(g[0], point * point, g[2]), point, g[1]);
   };
   t[0] = g[0] * splat(6);
@@ -142,28 +142,28 @@ HWY_INLINE void each_way(const Read& read, const Transform& transform, const Wri
   constexpr int kLines = kAxes == 2 ? kOut : 1;
   using V = decltype(read(0, 0));
   V half[kLines][kIn];
-  unrolled<kIn>([&](int j) HWY_ATTR {
+  unrolled<kIn>([&](int j) INLINED {
     if constexpr (kAxes == 2) {
       V in[kIn];
       V out[kOut];
-      unrolled<kIn>([&](int i) HWY_ATTR { [[clang::always_inline]] in[i] = read(i, j); });
-      [[clang::always_inline]] transform(in, out);
-      unrolled<kOut>([&](int i) HWY_ATTR { half[i][j] = out[i]; });
+      unrolled<kIn>([&](int i) INLINED { in[i] = read(i, j); });
+      transform(in, out);
+      unrolled<kOut>([&](int i) INLINED { half[i][j] = out[i]; });
     } else {
-      [[clang::always_inline]] half[0][j] = read(0, j);
+      half[0][j] = read(0, j);
     }
   });
-  unrolled<kLines>([&](int i) HWY_ATTR {
+  unrolled<kLines>([&](int i) INLINED {
     V out[kOut];
-    [[clang::always_inline]] transform(half[i], out);
-    [[clang::always_inline]] write_row(i, out);
+    transform(half[i], out);
+    write_row(i, out);
   });
 }
 
 template <int kSide>
 HWY_INLINE auto row_writer(float* planes, int64_t stride) {
-  return [=](int i, const auto& row) HWY_ATTR {
-    unrolled<kSide>([&](int j) HWY_ATTR {
+  return [=](int i, const auto& row) INLINED {
+    unrolled<kSide>([&](int j) INLINED {
       store(hn::BitCast(Floats(), row[j]), planes + (((i * kSide) + j) * stride));
     });
   };
@@ -182,9 +182,9 @@ void transform_input(const WinogradInput& tile) {
   constexpr int64_t kInWord = sizeof(T) == 1 ? 2 : 1;
   constexpr int64_t kChannels = kInWord * kLanes;
   const WinogradInput p = tile;
-  const auto spread_at = [&](int64_t c, const auto& read) HWY_ATTR {
+  const auto spread_at = [&](int64_t c, const auto& read) INLINED {
     each_way<kAxes, kSide, kSide>(
-        read, [](const auto& in, auto& out) HWY_ATTR { spread(in, out); },
+        read, [](const auto& in, auto& out) INLINED { spread(in, out); },
         row_writer<kSide>(p.planes + (c / kInWord), p.plane_stride));
   };
   const auto at = [&](int i, int j) {
@@ -193,8 +193,8 @@ void transform_input(const WinogradInput& tile) {
   int64_t c = 0;
   if (p.lines.size() == kLines && p.pixels.size() == kSide) {
     for (; c + kChannels <= p.channels; c += kChannels) {
-      [[clang::always_inline]] spread_at(
-          c, [&](int i, int j) HWY_ATTR { return load_channels(at(i, j) + c, kChannels); });
+      spread_at(
+          c, [&](int i, int j) INLINED { return load_channels(at(i, j) + c, kChannels); });
     }
     if (c == p.channels) return;
   }
@@ -211,39 +211,37 @@ void transform_input(const WinogradInput& tile) {
       moves[i][j] = is_inside ? -1 : 0;
     }
   }
-  const auto spread_edge = [&](int64_t count) HWY_ATTR {
-    [[clang::always_inline]] spread_at(c, [&](int i, int j) HWY_ATTR {
+  const auto spread_edge = [&](int64_t count) INLINED {
+    spread_at(c, [&](int i, int j) INLINED {
       return load_channels(from[i][j] + (c & moves[i][j]), count);
     });
   };
-  for (; c + kChannels <= p.channels; c += kChannels) [[clang::always_inline]]
-    spread_edge(kChannels);
-  if (c < p.channels) [[clang::always_inline]]
-    spread_edge(p.channels - c);
+  for (; c + kChannels <= p.channels; c += kChannels) spread_edge(kChannels);
+  if (c < p.channels) spread_edge(p.channels - c);
 }
 
 template <int kAxes, int kSide, bool kIsExact>
 void transform_output(const WinogradOutput& tile) {
   constexpr int kM = kSide - 2;
   const WinogradOutput p = tile;
-  for_each_vector(p.channels, [&](int64_t c, int64_t lanes) HWY_ATTR {
-    const auto read = [&](int i, int j) HWY_ATTR {
+  for_each_vector(p.channels, [&](int64_t c, int64_t lanes) INLINED {
+    const auto read = [&](int i, int j) INLINED {
       return hn::BitCast(std::conditional_t<kIsExact, Words, Floats>(),
                          load(p.planes + c + (((i * kSide) + j) * p.plane_stride)));
     };
-    const auto write = [&](int i, const auto& line) HWY_ATTR {
+    const auto write = [&](int i, const auto& line) INLINED {
       if (i >= p.lines) return;
       Vector pixels[kM][1];
       if constexpr (kIsExact) {
         const auto* offsets = reinterpret_cast<const float*>(p.finish.offset);
         const WordVector offset =
             as_words(offsets != nullptr ? load(offsets + c, lanes) : splat(0));
-        unrolled<kM>([&](int j) HWY_ATTR {
+        unrolled<kM>([&](int j) INLINED {
           pixels[j][0] = as_floats(unweighed<kAxes, kSide>(line[j]) + offset);
         });
         if (p.finish.converts) convert_tile(pixels, p.finish, c, lanes);
       } else {
-        unrolled<kM>([&](int j) HWY_ATTR { pixels[j][0] = line[j]; });
+        unrolled<kM>([&](int j) INLINED { pixels[j][0] = line[j]; });
       }
       Finish finish = p.finish;
       finish.addend += i * p.addend_line_stride;
@@ -251,7 +249,7 @@ void transform_output(const WinogradOutput& tile) {
                             p.pixels, lanes);
     };
     each_way<kAxes, kSide, kM>(
-        read, [](const auto& in, auto& out) HWY_ATTR { gather(in, out); }, write);
+        read, [](const auto& in, auto& out) INLINED { gather(in, out); }, write);
   });
 }
 
@@ -260,11 +258,11 @@ void transform_weights(const float* taps, int64_t tap_stride, float* planes, int
                        int64_t count) {
   for (int64_t c = 0; c < count; c += kLanes) {
     const auto read = [&](int i, int j)
-                          HWY_ATTR { return load(taps + c + (((i * 3) + j) * tap_stride)); };
+                          INLINED { return load(taps + c + (((i * 3) + j) * tap_stride)); };
     each_way<kAxes, 3, kSide>(
         read,
         [](const auto& in, auto& out)
-            HWY_ATTR { kIsExact ? weigh_exactly(in, out) : weigh(in, out); },
+            INLINED { kIsExact ? weigh_exactly(in, out) : weigh(in, out); },
         row_writer<kSide>(planes + c, plane_stride));
   }
 }
