@@ -29,8 +29,12 @@ endif()
 
 # No contraction: a * b + c rounds the same way wherever the compiler happens to inline it.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
-# At -O2 GCC makes vectors only of loops with no remainder.
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+# At -O2 GCC makes vectors only of loops with no remainder. A remainder on shorter vectors too
+# would add much code for little.
+add_compile_options(
+  "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic;--param=vect-epilogues-nomask=0>")
+# Nothing replaces our functions when it is loaded, and the linker drops those that are not called.
+add_compile_options(-fno-semantic-interposition -ffunction-sections)
 include(cmake/Sanitizers.cmake)
 
 find_package(fmt REQUIRED)

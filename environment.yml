@@ -21,11 +21,10 @@ dependencies:
   - fmt=12.2
   - cli11=2.7
   - nlohmann_json=3.12
-  - simdjson=4
+  - simdjson=4.6
   - cpp-httplib=0.43
   # Python package
   - python=3.11
-  - nanobind=2.12
   - numpy=2
   - cloudpickle=3
   - scikit-build-core=1.1
@@ -40,7 +39,8 @@ dependencies:
   - pytest
   - ruff=0.16
   - mypy=2
-  # conda-forge lacks what its HTTP client needs, for this Python.
+  # conda-forge has an older nanobind, and lacks what the HTTP client needs for this Python.
   - pip
   - pip:
+      - nanobind>=3.1,<4
       - tritonclient[http]>=2.60,<3

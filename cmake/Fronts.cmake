@@ -19,6 +19,9 @@ add_library(ingot_full INTERFACE)
 target_sources(ingot_full INTERFACE $<TARGET_OBJECTS:ingot_fingerprint>)
 target_link_libraries(ingot_full INTERFACE ingot_engine ingot_flow)
 
+# A wheel's host may have a libstdc++ that is older than the compiler's.
+set(self_contained -static-libstdc++ LINKER:--exclude-libs,ALL,--gc-sections)
+
 find_package(CLI11 REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(ingot_cli ${cli_sources})
@@ -28,15 +31,14 @@ target_compile_definitions(ingot_cli PRIVATE ${version_macro})
 target_compile_options(ingot_cli PRIVATE -O0)
 target_include_directories(ingot_cli PRIVATE src)
 target_link_libraries(ingot_cli PRIVATE ingot_full ingot_serve CLI11::CLI11)
-# <iostream> names this symbol only to demand a new libstdc++, and the wheel uses its host's.
-target_link_options(ingot_cli PRIVATE LINKER:--defsym,_ZSt21ios_base_library_initv=0)
+target_link_options(ingot_cli PRIVATE ${self_contained})
 ingot_precompile_headers(ingot_cli)
 
 # The build folder's package is the module beside links to the sources.
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind 3.1 CONFIG REQUIRED)
 set(package "${PROJECT_BINARY_DIR}/python/ingot")
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${native_sources})
@@ -45,7 +47,7 @@ target_compile_options(nanobind-static PUBLIC "-idirafter${Python_INCLUDE_DIRS}/
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 target_compile_definitions(_native PRIVATE ${version_macro})
 target_link_libraries(_native PRIVATE ingot_full Python::NumPy)
-target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+target_link_options(_native PRIVATE ${self_contained})
 file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/python/ingot"
   python/ingot/*.py python/ingot/*.pyi python/ingot/py.typed)
 file(MAKE_DIRECTORY "${package}")
@@ -64,8 +66,11 @@ if(SKBUILD)
   install(TARGETS _native DESTINATION ingot COMPONENT wheel EXCLUDE_FROM_ALL)
   install(TARGETS ingot_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT wheel EXCLUDE_FROM_ALL)
 
+  file(GLOB licence "${nanobind_DIR}/../../nanobind-*.dist-info/licenses/LICENSE")
+  install(FILES ${licence}
+    DESTINATION "${SKBUILD_METADATA_DIR}/licenses/nanobind" COMPONENT wheel EXCLUDE_FROM_ALL)
   # The wheel holds code of these packages, and so their licences, as conda-forge ships them.
-  foreach(package cli11 cpp-httplib flatbuffers fmt libabseil libhwy libonnx libprotobuf nanobind
+  foreach(package cli11 cpp-httplib flatbuffers fmt libabseil libhwy libonnx libprotobuf
       nlohmann_json simdjson xxhash)
     file(GLOB record "${XXHASH_INCLUDE}/../conda-meta/${package}-[0-9]*.json")
     if(NOT record)
@@ -94,7 +99,8 @@ function(ingot_c_library name file source layer)
   set_target_properties(${target} PROPERTIES
     EXPORT_NAME ${name} OUTPUT_NAME ${file} LIBRARY_OUTPUT_DIRECTORY lib
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-  target_link_libraries(${target} PRIVATE ingot_capi $<TARGET_OBJECTS:ingot_flow> ${layer})
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:ingot_flow>)
+  target_link_libraries(${target} PRIVATE ingot_capi ${layer})
   # Threads of the pool outlive every model, so the library must never be unloaded.
   target_link_options(${target} PRIVATE LINKER:--no-undefined,--gc-sections,-z,nodelete
     "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/capi/exports.map")

@@ -8,6 +8,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "core/checked.h"
 #include "gil.h"
@@ -29,7 +30,7 @@ nb::object checked(PyObject* result) {
 // A new reference, as numpy's constructors take one.
 PyArray_Descr* new_descriptor(DType dtype) {
   static std::array<PyObject*, kDTypes> known{};
-  PyObject*& descriptor = known[static_cast<size_t>(dtype)];
+  PyObject*& descriptor = known[std::to_underlying(dtype)];
   if (descriptor == nullptr) {
     const nb::object find = nb::module_::import_("ingot._arrays").attr("numpy_dtype");
     descriptor = find(to_text(format_as(dtype))).release().ptr();
@@ -153,7 +154,7 @@ void ArrayViews::add_on_device(nb::handle key, nb::object tensor, const char* ro
 }
 
 Device ArrayViews::device() const {
-  const bool is_any = std::ranges::count(views_, Device::Cuda, &TensorView::device) != 0;
+  const bool is_any = std::ranges::contains(views_, Device::Cuda, &TensorView::device);
   return is_any ? Device::Cuda : Device::Cpu;
 }
 

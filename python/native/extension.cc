@@ -8,6 +8,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "arrays.h"
@@ -123,7 +124,7 @@ void deliver(const TensorView& result, const TensorRef& output, const Ints& boun
              std::span<int64_t>::iterator& sizes) {
   bool fits = result.dtype == output.dtype && result.dims.size() == output.dims.size();
   for (int64_t axis = 0; fits && axis < output.rank(); ++axis) {
-    const bool is_bounded = std::ranges::count(bounded_axes, axis) != 0;
+    const bool is_bounded = std::ranges::contains(bounded_axes, axis);
     fits = is_bounded ? result.dims[axis] <= output.dims[axis]
                       : result.dims[axis] == output.dims[axis];
   }

@@ -64,7 +64,7 @@ void print_profile(const Costs& costs) {
     Row cells{fmt::format("{:.1f}", cost.seconds * 1e6),
               fmt::format("{:.1f}%", 100 * costs.share_of_time(cost)), cost.rate(),
               fmt::format("{:.0f}%", 100 * cost.share_of_limit())};
-    cells.insert(cells.end(), rest.begin(), rest.end());
+    cells.append_range(rest);
     return cells;
   };
 

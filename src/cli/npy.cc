@@ -114,7 +114,7 @@ Tensor read_array(Cursor& cursor, const SharedBytes& file) {
   Tensor tensor = tensor_at(data, dtype, dims, file);
   if (tensor.size() == 0) return tensor;
   if (descr[0] == '>') tensor = with_bytes_swapped(tensor);
-  const bool is_column_major = header.find("'fortran_order': True") != std::string_view::npos;
+  const bool is_column_major = header.contains("'fortran_order': True");
   return is_column_major ? in_row_major(tensor) : tensor;
 }
 

@@ -37,7 +37,7 @@ void run_server(const Request& request) {
 
   catch_stop_signals();
   const serve::Server server(service, host, port);
-  const bool is_ipv6 = host.find(':') != std::string::npos;
+  const bool is_ipv6 = host.contains(':');
   fmt::println("serving {:?} at http://{}:{}", name, is_ipv6 ? "[" + host + "]" : host,
                server.port());
   std::fflush(stdout);

@@ -67,7 +67,7 @@ class Function {
   bool collect(ValueId value, bool is_private_so_far) {
     const Site& s = *site_;
     const Node* node = s.graph().producer(value);
-    if (std::ranges::count(steps_, node) != 0) return true;
+    if (std::ranges::contains(steps_, node)) return true;
     const bool is_private = is_private_so_far && (value == result_ || s.is_private(value));
     is_private_ = is_private_ && is_private;
     const auto suits = [&](ValueId input) {
@@ -96,7 +96,7 @@ class Function {
 // Each byte, in the order of its bits.
 ValueId all_bytes(Builder& b, DType dtype) {
   std::vector<uint8_t> bytes(kTableSize);
-  std::iota(bytes.begin(), bytes.end(), 0);
+  std::ranges::iota(bytes, 0);
   return b.cast(b.constant(Tensor::of(bytes)), dtype);
 }
 

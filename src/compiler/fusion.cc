@@ -20,7 +20,7 @@ struct Expression {
 std::optional<Expression> compose(const Expression& inner, const Expression& outer, ValueId joint) {
   Values inputs;
   const auto register_of = [&](ValueId value) {
-    if (std::ranges::count(inputs, value) == 0) inputs.push_back(value);
+    if (!std::ranges::contains(inputs, value)) inputs.push_back(value);
     return std::ranges::find(inputs, value) - inputs.begin();
   };
   for (const ValueId input : inner.inputs) register_of(input);

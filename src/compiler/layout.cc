@@ -157,7 +157,7 @@ Replacement sink_transpose_past_reshape(Site& s) {
   Ints written_order;
   for (const Group& group : *groups) {
     for (const int64_t axis : group.from) read_order.push_back(p[axis]);
-    written_order.insert(written_order.end(), group.to.begin(), group.to.end());
+    written_order.append_range(group.to);
   }
   const bool copies = !std::ranges::is_sorted(read_order);
   if (copies && !follows_conv) return std::nullopt;

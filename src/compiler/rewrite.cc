@@ -60,7 +60,7 @@ class Driver {
       if (!dead_[index]) visit(index);
     }
     for (ValueId& output : graph_.outputs) output = resolve(output);
-    if (std::ranges::count(dead_, true) != 0 || changed_) graph_ = pruned(graph_);
+    if (std::ranges::contains(dead_, true) || changed_) graph_ = pruned(graph_);
     return changed_;
   }
 

@@ -402,7 +402,7 @@ Dim broadcast(const Dim& a, const Dim& b) {
   for (const Dim& dim : {a, b}) {
     const Atom* atom = as_atom(dim, Kind::Broadcast);
     const std::span<const Dim> parts = atom != nullptr ? atom->args : std::span(&dim, 1);
-    args.insert(args.end(), parts.begin(), parts.end());
+    args.append_range(parts);
   }
   return DimAlgebra::of(Kind::Broadcast, std::move(args));
 }

@@ -1,6 +1,7 @@
 #include "core/dtype.h"
 
 #include <array>
+#include <utility>
 
 namespace ingot {
 namespace {
@@ -40,7 +41,7 @@ constexpr auto kTraits = std::to_array<Traits>({
 });
 static_assert(kTraits.size() == static_cast<size_t>(last_value(DType{})) + 1);
 
-const Traits& traits(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }
+const Traits& traits(DType dtype) { return kTraits[std::to_underlying(dtype)]; }
 
 }  // namespace
 

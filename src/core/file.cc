@@ -49,7 +49,7 @@ SharedBytes map_file(const std::string& path) {
 }
 
 File::File(std::string path, int flags) : path_(std::move(path)) {
-  if (path_.find('\0') != std::string::npos) throw IoError("{:?} is not a path", path_);
+  if (path_.contains('\0')) throw IoError("{:?} is not a path", path_);
   descriptor_ = open(path_.c_str(), flags | O_CLOEXEC, 0666);
   check(descriptor_ >= 0, "open");
 }

@@ -34,7 +34,7 @@ Shape dense_strides(std::span<const Dim> shape) {
 
 Ints identity_permutation(int64_t rank) {
   Ints permutation(rank);
-  std::iota(permutation.begin(), permutation.end(), 0);
+  std::ranges::iota(permutation, 0);
   return permutation;
 }
 

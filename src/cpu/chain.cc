@@ -341,9 +341,9 @@ class Candidate {
       chain.members.push_back(std::move(member));
       chain.row_cycles += link->cycles / rows();
       whole.name += (whole.name.empty() ? "" : " > ") + launch.name;
-      whole.in.insert(whole.in.end(), launch.in.begin(), launch.in.end());
+      whole.in.append_range(launch.in);
       whole.out.insert(whole.out.begin(), launch.out[0]);
-      whole.values.insert(whole.values.end(), launch.values.begin(), launch.values.end());
+      whole.values.append_range(launch.values);
       whole.arithmetic = combined(whole, launch);
       whole.flops = whole.flops + launch.flops;
       if (link != links_[0]) step.absorbed.push_back(link->step->source);
@@ -411,7 +411,7 @@ void chain_stage(Schedule& schedule, Stage& stage, const std::vector<Range>& use
 void form_chains(Schedule& schedule) {
   const std::vector<Range> uses = spans_of_use(schedule);
   Hosts hosts(uses.size());
-  std::iota(hosts.begin(), hosts.end(), 0);
+  std::ranges::iota(hosts, 0);
   int64_t first = 0;
   for (Stage& stage : schedule.stages) {
     const int64_t count = std::ssize(stage.steps);

@@ -204,7 +204,7 @@ void lower_direct(const Conv& op, Storage storage, const Operand& x, const Opera
                  (((x.dim(-1) * segments.taps) + copies) * 4),
       .flops = 2 * element_count(l.output_type(0).shape) * depth,
       .rowwise = rows_under(op.window, x, true)};
-  launch.values.insert(launch.values.end(), op.window.output.begin(), op.window.output.end());
+  launch.values.append_range(op.window.output);
   if (storage == Storage::Bytes) launch.in.push_back(l.input(2));
   describe_product(launch, storage);
   const Epilogue epilogue(op.epilogue, first_operand, l, launch, sums_of(storage));

@@ -24,7 +24,7 @@ Ints places_of_taps(std::span<const int64_t> kernel, const Tiling& tiling) {
   for (int64_t& place : places) {
     int64_t inside = 0;
     for (int64_t axis = 0; axis < std::ssize(kernel); ++axis) {
-      const int64_t taps = std::ranges::count(tiling.axes, axis) != 0 ? 3 : 1;
+      const int64_t taps = std::ranges::contains(tiling.axes, axis) ? 3 : 1;
       inside = (inside * taps) + (tap[axis] % taps);
       place = (place * tiling.pieces[axis]) + (tap[axis] / taps);
     }

@@ -39,7 +39,7 @@ class Peeler {
     Program rest{.code = {program_.code.begin() + next_, program_.code.end()}};
     for (const Instruction& instruction : rest.code) {
       for (const int64_t arg : instruction.args) {
-        if (arg > 0 && arg < program_.inputs && std::ranges::count(kept, arg) == 0) {
+        if (arg > 0 && arg < program_.inputs && !std::ranges::contains(kept, arg)) {
           kept.push_back(arg);
         }
       }

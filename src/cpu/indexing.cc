@@ -30,7 +30,8 @@ void for_each_indexed(const TensorRef& data, const TensorRef& indices, int64_t a
       return;
     }
     values.visit([=](const auto* typed) {
-      const auto walk = [=](int64_t index_stride, int64_t along, int64_t across) __attribute__((always_inline)) {
+      const auto walk = [=](int64_t index_stride, int64_t along,
+                            int64_t across) __attribute__((always_inline)) {
 #pragma GCC unroll 4
         for (int64_t i = columns.begin; i < columns.end; ++i) {
           const int64_t index = resolve_index(typed[first_index + (i * index_stride)], extent);

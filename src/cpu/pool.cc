@@ -47,7 +47,7 @@ std::array<Axis, 3> axes_of(const Window& window, const TensorRef& image, const 
 Shape values_of(const Window& window, Shape after, const Operand& y) {
   Shape values = window.pads_before;
   after.resize(window.rank(), 0);
-  values.insert(values.end(), after.begin(), after.end());
+  values.append_range(after);
   values.push_back(y.as_rows()->strides[0]);
   return values;
 }

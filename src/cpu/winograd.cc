@@ -392,7 +392,7 @@ void lower_winograd(const Conv& op, const Operand& weights, Lowering& l) {
           ((block_tiles * ((pitch * (tiling.planes() + 1)) + kPanelWidth)) + spare) * sizeof(float),
       .flops = 2 * tiles * tiling.planes() * depth * op.columns};
   for (const Shape* more : {&op.window.output, &tiling.tiles}) {
-    launch.values.insert(launch.values.end(), more->begin(), more->end());
+    launch.values.append_range(*more);
   }
   if (is_exact) launch.in.push_back(l.input(2));
   describe_product(launch, storage_of(op));

@@ -133,7 +133,7 @@ class BatchProof {
     if (const auto* concat = op.as<Concat>()) return axis != concat->axis;
     if (const auto* cumulate = op.as<Cumulate>()) return axis != cumulate->axis;
     if (const auto* pad = op.as<Pad>()) return pad->before[axis] == 0;
-    if (const auto* resize = op.as<Resize>()) return std::ranges::count(resize->axes, axis) == 0;
+    if (const auto* resize = op.as<Resize>()) return !std::ranges::contains(resize->axes, axis);
     if (is_one_of<Conv, MatMul>(op)) {
       const bool has_own_weights = axis_of(node.inputs[1]) != kNone;
       if (op.as<Conv>() != nullptr) return axis == 0 && !has_own_weights;

@@ -82,7 +82,7 @@ class EngineCompiler final : public Compiler {
     ImportOptions& import = options.import;
     for (const TensorView& input : inputs) learn_from(input, import);
     for (const auto& [name, value] : import.values) {
-      if (std::ranges::count(inputs, name, &TensorView::name) == 0) refuse_missing(name);
+      if (!std::ranges::contains(inputs, name, &TensorView::name)) refuse_missing(name);
     }
     for (;;) {
       try {
@@ -276,7 +276,7 @@ std::vector<std::pair<std::string, std::string>> list_rewrites(const CompileOpti
   for (const Pass& pass : passes_for(module, rewrites_for(module, options))) {
     for (const Rewrite& rewrite : pass.rewrites) {
       const std::pair entry(rewrite.name, rewrite.summary);
-      if (std::ranges::count(list, entry) == 0) list.push_back(entry);
+      if (!std::ranges::contains(list, entry)) list.push_back(entry);
     }
   }
   return list;

@@ -47,7 +47,7 @@ Dim GraphBuilder::dim(const std::string& name, Interval range) {
   if (name.empty() || dim_names_.contains(name)) {
     throw InvalidArgument("a dim needs a name of its own, and {:?} is none", name);
   }
-  const int64_t typical = name.find("batch") != std::string::npos ? 1 : 128;
+  const int64_t typical = name.contains("batch") ? 1 : 128;
   Dim dim = range.lo == range.hi ? range.lo : module_.symbols.add(name, range, typical);
   dim_names_.insert(name);
   return dim;

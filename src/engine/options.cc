@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -14,7 +15,7 @@ namespace ingot {
 namespace {
 
 bool starts_like_number(std::string_view text) {
-  return text.empty() || std::string_view("0123456789+-. ").find(text[0]) != std::string_view::npos;
+  return text.empty() || std::string_view("0123456789+-. ").contains(text[0]);
 }
 
 int64_t parse_size(std::string_view text) {
@@ -49,7 +50,7 @@ std::vector<std::string_view> split_at_commas(std::string_view text) {
 
 DimOption parse_dim_option(std::string_view text) {
   if (!starts_like_number(text)) return std::string(text);
-  if (text.find("..") != std::string_view::npos) return parse_range(text);
+  if (text.contains("..")) return parse_range(text);
   return parse_size(text);
 }
 
@@ -86,7 +87,7 @@ void add_image(ImportOptions& import, std::string_view text) {
     }
     text = text.substr(0, colon);
   }
-  if (std::ranges::count(image.deviation, 0.0) != 0) throw InvalidArgument("a std cannot be 0");
+  if (std::ranges::contains(image.deviation, 0.0)) throw InvalidArgument("a std cannot be 0");
   import.images[std::string(text)] = image;
 }
 

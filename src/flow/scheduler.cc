@@ -60,7 +60,7 @@ void Flow::Scheduler::connect(const Graph& graph) {
   }
   for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
     const auto limit_by = [&](Node* stage) {
-      if (std::ranges::count(node->limits, stage) != 0) return;
+      if (std::ranges::contains(node->limits, stage)) return;
       node->limits.push_back(stage);
       stage->limited.push_back(&*node);
     };
@@ -103,7 +103,7 @@ Values Flow::Scheduler::split_record(Value& input) const {
     values.push_back(found->second);
   }
   for (const auto& [name, value] : *record) {
-    if (std::ranges::count(inputs_, name, &Node::name) == 0) {
+    if (!std::ranges::contains(inputs_, name, &Node::name)) {
       throw misuse("the flow has no input {:?}", name);
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace ingot {
 namespace {
@@ -40,7 +41,7 @@ static_assert(kNames.size() == kFnCount);
 
 }  // namespace
 
-std::string_view format_as(Fn fn) { return kNames[static_cast<size_t>(fn)]; }
+std::string_view format_as(Fn fn) { return kNames[std::to_underlying(fn)]; }
 
 DType result_dtype(Fn fn, std::span<const DType> args) {
   if (std::ssize(args) != arity(fn)) {

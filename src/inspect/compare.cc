@@ -102,8 +102,7 @@ class Search {
     const std::string last = found.value().sources[0];
     Sources fused;
     for (const Sources& sources : actual.fusions) {
-      if (std::ranges::count(sources, last) != 0)
-        fused.insert(fused.end(), sources.begin(), sources.end());
+      if (std::ranges::contains(sources, last)) fused.append_range(sources);
     }
     std::erase(fused, last);
     sort_in_running_order(fused);
@@ -111,10 +110,9 @@ class Search {
 
     visible.insert(fused.begin(), fused.end());
     const std::optional<Finding> closer = first_among(probe(visible, actual), tolerance);
-    if (closer &&
-        (closer->sources[0] == last || std::ranges::count(fused, closer->sources[0]) != 0))
+    if (closer && (closer->sources[0] == last || std::ranges::contains(fused, closer->sources[0])))
       return *closer;
-    found->sources.insert(found->sources.end(), fused.begin(), fused.end());
+    found->sources.append_range(fused);
     return *found;
   }
 

@@ -22,7 +22,7 @@ struct Html {
 inline std::string escaped(std::string_view text) {
   std::string result;
   for (const char letter : text) {
-    const bool is_special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    const bool is_special = std::string_view("&<>\"'").contains(letter);
     is_special ? result += fmt::format("&#{};", int{letter}) : result += letter;
   }
   return result;

@@ -105,7 +105,7 @@ Items join(Region& outer, ValueId condition, Side& yes, Side& no, size_t first_i
   }
   Values inputs = yes.region.captures(yes_parts);
   for (const ValueId value : no.region.captures(no_parts)) {
-    if (std::ranges::find(inputs, value) == inputs.end()) inputs.push_back(value);
+    if (!std::ranges::contains(inputs, value)) inputs.push_back(value);
   }
   op.then_branch = std::make_shared<const Graph>(yes.region.finish(yes_parts, inputs));
   op.else_branch = std::make_shared<const Graph>(no.region.finish(no_parts, inputs));

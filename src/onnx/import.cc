@@ -44,7 +44,7 @@ void append(std::vector<Port>& ports, std::vector<Port> more) {
 bool is_name(const std::string& text) { return !text.empty() && text != "?"; }
 
 int64_t typical_size(const std::string& name, int64_t axis, int64_t rank) {
-  if ((axis == 0 && rank > 1) || name.find("batch") != std::string::npos) return 1;
+  if ((axis == 0 && rank > 1) || name.contains("batch")) return 1;
   return rank >= 4 ? 224 : 128;
 }
 

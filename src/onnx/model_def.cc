@@ -8,7 +8,7 @@ namespace {
 
 // Adds the names that the node reads, in its subgraphs too.
 void collect_reads(const NodeDef& node, std::vector<std::string_view>& names) {
-  names.insert(names.end(), node.inputs.begin(), node.inputs.end());
+  names.append_range(node.inputs);
   for (const AttributeDef& attribute : node.attributes) {
     const GraphDef* graph = attribute.graph();
     if (graph == nullptr) continue;

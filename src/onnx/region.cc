@@ -36,14 +36,14 @@ std::optional<std::vector<std::string>> Region::deciding_inputs(ValueId value) c
     if (!seen.insert(next).second) continue;
     if (const Node* node = graph_.producer(next)) {
       if (node->op.varies()) return std::nullopt;
-      open.insert(open.end(), node->inputs.begin(), node->inputs.end());
+      open.append_range(node->inputs);
     } else if (input_names_.contains(next)) {
       names.push_back(input_names_.at(next));
     } else {
       const auto outer =
           outer_of_.contains(next) ? outer_->deciding_inputs(outer_of_.at(next)) : std::nullopt;
       if (!outer) return std::nullopt;
-      names.insert(names.end(), outer->begin(), outer->end());
+      names.append_range(*outer);
     }
   }
   return names;

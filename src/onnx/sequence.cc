@@ -66,7 +66,7 @@ Item packed(Builder& b, const Item& item) {
   }
   Shape table;
   for (const ValueId tensor : item.values) {
-    table.insert(table.end(), b.shape(tensor).begin(), b.shape(tensor).end());
+    table.append_range(b.shape(tensor));
     table.insert(table.end(), width - b.rank(tensor), -1);
   }
   result.values = {concat(b, elements, 0), b.dims(table, {std::ssize(item.values), width})};

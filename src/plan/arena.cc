@@ -19,7 +19,7 @@ using Indices = std::vector<uint32_t>;
 template <class Key>
 Indices sorted_by(size_t count, const Key& key) {
   Indices order(count);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::stable_sort(order, {}, key);
   return order;
 }

@@ -90,7 +90,7 @@ size_t Arguments::index_of(std::string_view name) const {
 
 std::optional<BrokenAssumption> Arguments::add_input(const TensorView& tensor) {
   const std::optional<size_t> found = find(tensor.name);
-  if (!found && std::ranges::count(module_->frozen_inputs, tensor.name, &Port::name) != 0) {
+  if (!found && std::ranges::contains(module_->frozen_inputs, tensor.name, &Port::name)) {
     return BrokenAssumption{
         Kind::Initializer,
         fmt::format("input {:?} has an initializer, and was compiled as a constant", tensor.name)};

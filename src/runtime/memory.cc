@@ -169,12 +169,12 @@ MemoryReport list_tensors(const Module& module, const Describe& describe_port) {
   for (size_t i = 0; i < module.inputs.size(); ++i) {
     const Port& port = module.inputs[i];
     auto* list = port.binding == Port::Binding::Weight ? &report.unbound_weights : &report.inputs;
-    if (std::ranges::count(module.states, port.name, &StateLink::input) != 0) list = &report.states;
+    if (std::ranges::contains(module.states, port.name, &StateLink::input)) list = &report.states;
     list->push_back(describe_port(port, module.graph.inputs, i));
   }
   for (size_t i = 0; i < module.outputs.size(); ++i) {
     const Port& port = module.outputs[i];
-    if (std::ranges::count(module.states, port.name, &StateLink::output) != 0) continue;
+    if (std::ranges::contains(module.states, port.name, &StateLink::output)) continue;
     report.outputs.push_back(describe_port(port, module.graph.outputs, i));
   }
   return report;
@@ -190,7 +190,7 @@ ByteSize& ByteSize::operator+=(const ByteSize& other) {
     *nbytes += *other.nbytes;
   }
   for (const std::string& name : other.unbounded) {
-    if (std::ranges::count(unbounded, name) == 0) unbounded.push_back(name);
+    if (!std::ranges::contains(unbounded, name)) unbounded.push_back(name);
   }
   return *this;
 }

@@ -2,6 +2,7 @@
 
 #include <simdjson.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <set>
@@ -104,7 +105,7 @@ Ints dims_of(Array shape) {
     if (dim < 0) throw InvalidArgument("a dim cannot be {}", dim);
     if (__builtin_mul_overflow(extent, std::max<int64_t>(dim, 1), &extent)) extent = kUnbounded;
   }
-  if (extent > (std::ranges::count(dims, 0) != 0 ? kMostOfEmpty : kUnbounded / 16)) {
+  if (extent > (std::ranges::contains(dims, 0) ? kMostOfEmpty : kUnbounded / 16)) {
     throw InvalidArgument("the shape {} is too large", to_string(dims));
   }
   return dims;

@@ -48,7 +48,9 @@ void expect_accurate(const Case& c, Precision precision) {
   optimize(module);
   const Scaling scaling = module.graph.made_by<MatMul>(module.graph.outputs[0])->scaling;
   EXPECT_EQ(scaling == Scaling::Int16, precision == Precision::Fast && c.is_int16 == true);
-  if (precision == Precision::F32) EXPECT_EQ(scaling == Scaling::Balanced, c.is_balanced);
+  if (precision == Precision::F32) {
+    EXPECT_EQ(scaling == Scaling::Balanced, c.is_balanced);
+  }
   const double tolerance = scaling == Scaling::Int16 ? 0x1p-10 : 24 * FLT_EPSILON;
 
   const Tensor y = evaluate_graph(module.graph, {&input, 1})[0];

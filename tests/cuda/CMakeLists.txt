@@ -5,6 +5,7 @@ endif()
 
 add_library(ingot_standin SHARED cublas.cc cudnn.cc kernels.cc runtime.cc)
 target_include_directories(ingot_standin SYSTEM PRIVATE ${cuda_headers})
+target_compile_options(ingot_standin PRIVATE -fopenmp-simd)
 target_link_libraries(ingot_standin PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(ingot_standin PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

@@ -50,13 +50,13 @@ struct Strided {
     return values;
   }
   void write(const Floats& values) const {
-    for_each([&](int64_t number, auto& element) { element = values[number]; });
+    for_each([&]<class T>(int64_t number, T& element) { element = static_cast<T>(values[number]); });
   }
 };
 
 inline float dot(const float* a, const float* b, int64_t count) {
   float sum = 0;
-#pragma clang loop vectorize(enable) interleave_count(4)
+#pragma omp simd reduction(+ : sum)
   for (int64_t i = 0; i < count; ++i) sum += a[i] * b[i];
   return sum;
 }

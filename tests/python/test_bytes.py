@@ -156,7 +156,8 @@ def test_sums_go_to_bytes_and_back(taps, zero, last_zero):
           q = QLinearConv(x, gain, middle, w, one, none, one, zero)
           y = DequantizeLinear(q, fine, last_zero)
         }""",
-        w=np.int8(normal(70, 64, taps, taps) * 30),
+        # Without VNNI, ONNX Runtime's sums of larger ones saturate.
+        w=np.int8(np.clip(normal(70, 64, taps, taps) * 30, -64, 63)),
         gain=np.float32(1 / (128 * taps + 1)),
         one=np.float32(1),
         none=np.int8(0),

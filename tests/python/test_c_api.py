@@ -48,7 +48,7 @@ def test_the_runtime_library_is_small_and_has_no_compiler(prefix):
 
 def build_outside(example, prefix, tmp_path):
     source = shutil.copytree(EXAMPLES / example, tmp_path / "source")
-    tools = {**os.environ, "CC": "clang", "CXX": "clang++"}
+    tools = {**os.environ, "CC": "gcc", "CXX": "g++"}
     output_of(
         "cmake", source, "-B", tmp_path, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", env=tools
     )
@@ -63,7 +63,7 @@ def test_the_examples_build_outside_the_tree(prefix, tmp_path):
     flags = shlex.split(output_of("pkgconf", "--cflags", "--libs", description))
     rpath = f"-Wl,-rpath,{description.parents[1]}"
     output_of(
-        "clang", "-std=c99", source / "classify.c", *flags, rpath, "-o", tmp_path / "by_flags"
+        "gcc", "-std=c99", source / "classify.c", *flags, rpath, "-o", tmp_path / "by_flags"
     )
 
     model = ingot.compile(EXAMPLES / "digits/digits.onnx", dims={"batch": 1})

@@ -124,6 +124,7 @@ void score_heads(const LoneQueries& given, float scale) {
       });
       unrolled<kHeads>([&](int head) INLINED { products[head][key] = sums[head]; });
     }
+#pragma GCC unroll 16
     for (int head = 0; head < kHeads; ++head) {
       store(sums_of_lanes(products[head]) * splat(scale), p.scores + (head * p.keys) + first, keys);
     }

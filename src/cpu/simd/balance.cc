@@ -130,9 +130,8 @@ bool balance_weights(const float* from, int64_t from_stride, int64_t count, floa
   for (int64_t n = 0; n < layout.panels * kPanelWidth; n += kLanes) {
     float* strip = weights + (block * layout.block_stride()) + strip_at(n, layout.panel_stride());
     for (int64_t k = count; k < depth; ++k) store(hn::Zero(d), strip + (k * kPanelWidth));
-    const Vector size = column_sums(strip, depth, [&](Vector w, int64_t k) INLINED {
-      return hn::Abs(w * splat(inverses[k]));
-    });
+    const Vector size = column_sums(
+        strip, depth, [&](Vector w, int64_t k) INLINED { return hn::Abs(w * splat(inverses[k])); });
     const Vector aim = hn::Max(size * splat(1.75F / std::max(live_rows, 1.F)), splat(kDeadColumn));
     const Vector undo = hn::And(aim, splat(INFINITY));  // keeps the exponent
     const Vector scale = splat(1) / undo;

@@ -12,9 +12,8 @@ namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
 void add(const float* x, int64_t count, float* y) {
-  for_each_vector(count, [=](int64_t i, int64_t n) INLINED {
-    store(hn::Add(load(x + i, n), load(y + i, n)), y + i, n);
-  });
+  for_each_vector(count, [=](int64_t i, int64_t n)
+                             INLINED { store(hn::Add(load(x + i, n), load(y + i, n)), y + i, n); });
 }
 
 // Only a single vector may be partial: `width` is the number of its lanes.
@@ -23,16 +22,19 @@ HWY_INLINE void blend_tile(const float* x, int64_t x_step, TapTable table, int64
                            float* y) {
   const Floats d;
   Vector sums[kVectors];
+#pragma GCC unroll 16
   for (Vector& sum : sums) sum = hn::Zero(d);
   for (int64_t tap = 0; tap < table.taps; ++tap) {
     const int64_t index = table.indices[tap * table.pitch];
     if (index < 0) continue;
     const Vector weight = hn::Set(d, table.weights[tap * table.pitch]);
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       const float* from = x + (index * x_step) + (v * kLanes);
       sums[v] = hn::MulAdd(weight, load(from, width), sums[v]);
     }
   }
+#pragma GCC unroll 16
   for (int v = 0; v < kVectors; ++v) store(sums[v], y + (v * kLanes), width);
 }
 

@@ -162,12 +162,12 @@ HWY_NOINLINE void multiply_panels(const BlockLayout& given, const BlockProduct& 
           unrolled<kPanels>([&](int panel) INLINED {
             codes[panel] = CodeWord<kVnni, kBits>(load_codes(words + (panel * panel_size), v));
           });
-          for_each_sum(
-              [&](const WordVector& sum, int panel, const RoundedBlock* block, int place) INLINED {
-                const auto* digits = reinterpret_cast<const int8_t*>(block + 1);
-                return codes[panel].add_products(
-                    sum, digits + (place * layout.block) + first + (i * kCodes));
-              });
+          for_each_sum([&](const WordVector& sum, int panel, const RoundedBlock* block, int place)
+                           INLINED {
+                             const auto* digits = reinterpret_cast<const int8_t*>(block + 1);
+                             return codes[panel].add_products(
+                                 sum, digits + (place * layout.block) + first + (i * kCodes));
+                           });
         });
       }
       unrolled<kPanels>([&](int panel) INLINED {
@@ -234,6 +234,7 @@ void expand(const BlockLayout& given, const std::byte* from, int64_t blocks, flo
   constexpr int kCodes = 32 / kBits;
   const BlockLayout layout = given;
   for (; blocks != 0; --blocks, from += layout.block_size(), to += layout.block * kPanelWidth) {
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       const Vector scales = load_numbers(from + layout.scales(), v, layout.has_halves);
       const Vector zeros = layout.has_zeros
@@ -303,6 +304,7 @@ bool quantize(const BlockLayout& layout, const float* from, std::byte* to) {
   const Vector least = splat(layout.has_halves ? 0x1p-18F : 0);
   const Vector most = splat(layout.has_halves ? 65504 : std::numeric_limits<float>::max());
   for (int64_t i = 0; i < layout.blocks(); ++i, to += layout.block_size()) {
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       const Columns weights{from + (i * layout.block * kPanelWidth) + (v * kLanes), layout.block,
                             static_cast<float>(layout.middle())};

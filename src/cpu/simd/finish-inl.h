@@ -60,10 +60,8 @@ HWY_INLINE void finish_tile(Vector (&tile)[kRows][kVectors], const Finish& finis
       unrolled<kVectors>([&](int v) INLINED { tile[r][v] = apply(tile[r][v], splat(value)); });
     });
   };
-  if (finish.has_low)
-    bound(finish.low, at_least<Vector>);
-  if (finish.has_high)
-    bound(finish.high, at_most<Vector>);
+  if (finish.has_low) bound(finish.low, at_least<Vector>);
+  if (finish.has_high) bound(finish.high, at_most<Vector>);
   if (kIsOfBytes && finish.step != 0) {
     bound(finish.step, [&](Vector x, Vector step) INLINED {
       return in_steps(x, splat(finish.low), splat(finish.high), step);

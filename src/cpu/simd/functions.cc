@@ -78,6 +78,7 @@ HWY_INLINE Vector gelu(Vector x) {
     return Vector{_mm512_permutexvar_ps(_mm512_castps_si512(rounded.raw), load(kQuartics[i]).raw)};
   };
   Vector tail = term(0);
+#pragma GCC unroll 16
   for (int i = 1; i < 5; ++i) tail = hn::MulAdd(tail, rest, term(i));
 #else
   const Vector a = at_most(hn::Abs(x), splat(kLastNormalTail));

@@ -62,8 +62,7 @@ HWY_INLINE void for_each_pair(const RowsToScale& p, int64_t row, const Body& bod
     body(k / 2, read(k, kLanes), read(k + kLanes, kLanes));
   }
   for (; k < p.count; k += 2 * kLanes) {
-    body(k / 2, read(k, p.count - k),
-                                  read(k + kLanes, std::max<int64_t>(p.count - k - kLanes, 0)));
+    body(k / 2, read(k, p.count - k), read(k + kLanes, std::max<int64_t>(p.count - k - kLanes, 0)));
   }
 }
 

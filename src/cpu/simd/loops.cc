@@ -76,7 +76,7 @@ BlockFunction pick_loop(Fn fn, DType argument) {
     static constexpr auto kTable = []<size_t... kFn>(std::index_sequence<kFn...>) {
       return std::array{entry<static_cast<Fn>(kFn), T>()...};
     }(std::make_index_sequence<kFnCount>());
-    return kTable[static_cast<size_t>(fn)];
+    return kTable[std::to_underlying(fn)];
   });
 }
 

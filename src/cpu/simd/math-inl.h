@@ -38,9 +38,8 @@ HWY_INLINE void store(Vector v, float* to, int64_t count = kLanes) {
 // Calls `body(i)` for each i below a constant, with no loop, so that arrays can stay in registers.
 template <int kCount, class Body>
 HWY_INLINE void unrolled(const Body& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) INLINED {
-    (body(kIndex), ...);
-  }(std::make_integer_sequence<int, kCount>());
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>)
+      INLINED { (body(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
 }
 
 // Calls `body(index, count)` for each vector of a row. The count is a constant but in the last.

@@ -48,6 +48,7 @@ void reduce_along(const float* x, const Strip& strip, int64_t divisor, float* y)
     while (i < whole) {
       Vector parts[4] = {none, none, none, none};
       for (const int64_t end = std::min(whole, i + kBlock); i < end; i += 4 * kLanes) {
+#pragma GCC unroll 16
         for (int v = 0; v < 4; ++v) {
           parts[v] = merge<kKind>(parts[v], hn::LoadU(d, x + i + (v * kLanes)));
         }
@@ -68,14 +69,17 @@ HWY_INLINE void reduce_tile(const float* x, int64_t ahead, const Taps& taps, int
                             int64_t divisor, float* y) {
   const Floats d;
   Vector totals[kVectors];
+#pragma GCC unroll 16
   for (Vector& total : totals) total = hn::Set(d, identity<kKind, float>());
   taps.for_each([&](int64_t tap) HWY_ATTR {
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       const float* from = x + tap + (v * kLanes);
       if (ahead != 0) __builtin_prefetch(from + ahead);
       totals[v] = merge<kKind>(totals[v], load(from, width));
     }
   });
+#pragma GCC unroll 16
   for (int v = 0; v < kVectors; ++v) {
     if (kKind == Kind::Sum && divisor != 1) {
       totals[v] = hn::Div(totals[v], hn::Set(d, static_cast<float>(divisor)));

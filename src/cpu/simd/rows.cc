@@ -24,13 +24,11 @@ HWY_INLINE Vector sum_of(int64_t size, const Term& term) {
   Vector sums[kChains] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
   int64_t first = 0;
   for (; first + (kChains * kLanes) <= size; first += kChains * kLanes) {
-    unrolled<kChains>([&](int i) INLINED {
-      sums[i] = sums[i] + term(first + (i * kLanes), kLanes);
-    });
+    unrolled<kChains>([&](int i)
+                          INLINED { sums[i] = sums[i] + term(first + (i * kLanes), kLanes); });
   }
   for_each_vector(size - first, [&](int64_t i, int64_t count) INLINED {
-    sums[0] =
-        sums[0] + hn::IfThenElseZero(hn::FirstN(d, count), term(first + i, count));
+    sums[0] = sums[0] + hn::IfThenElseZero(hn::FirstN(d, count), term(first + i, count));
   });
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
@@ -43,8 +41,7 @@ HWY_INLINE Vector sums_of_rows(int64_t rows, int64_t size, const Term& term) {
   Vector sums[kGroup];
   for (int64_t r = rows; r < kGroup; ++r) sums[r] = splat(0);
   for (int64_t r = 0; r < rows; ++r) {
-    sums[r] = sum_of(size, [&](int64_t i, int64_t count)
-                               INLINED { return term(r, i, count); });
+    sums[r] = sum_of(size, [&](int64_t i, int64_t count) INLINED { return term(r, i, count); });
   }
   return sums_of_lanes(sums);
 }

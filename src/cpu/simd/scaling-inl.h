@@ -47,8 +47,7 @@ HWY_INLINE Vector column_sums(const float* strip, int64_t count, const Term& ter
 #pragma GCC unroll 16
     for (int i = 0; i < 3; ++i) {
       if (k + i >= count) break;
-      sums[i] =
-          sums[i] + term(load(strip + ((k + i) * kPanelWidth)), k + i);
+      sums[i] = sums[i] + term(load(strip + ((k + i) * kPanelWidth)), k + i);
     }
   }
   return sums[0] + sums[1] + sums[2];

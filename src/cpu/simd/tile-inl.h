@@ -124,8 +124,7 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     Vector sums[kRows][kVectors];
     const auto for_each_sum = [&](const auto& body) INLINED {
       unrolled<kRows>([&](int r) INLINED {
-        unrolled<kVectors>([&](int v)
-                               INLINED { sums[r][v] = body(r, v); });
+        unrolled<kVectors>([&](int v) INLINED { sums[r][v] = body(r, v); });
       });
     };
     const auto lanes = [&](int v) { return v == kVectors - 1 ? strip.last_lanes : kLanes; };

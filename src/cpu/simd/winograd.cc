@@ -193,8 +193,7 @@ void transform_input(const WinogradInput& tile) {
   int64_t c = 0;
   if (p.lines.size() == kLines && p.pixels.size() == kSide) {
     for (; c + kChannels <= p.channels; c += kChannels) {
-      spread_at(
-          c, [&](int i, int j) INLINED { return load_channels(at(i, j) + c, kChannels); });
+      spread_at(c, [&](int i, int j) INLINED { return load_channels(at(i, j) + c, kChannels); });
     }
     if (c == p.channels) return;
   }
@@ -203,7 +202,9 @@ void transform_input(const WinogradInput& tile) {
   std::fill_n(padding, kChannels, p.padding);
   const T* from[kLines][kSide];
   int64_t moves[kLines][kSide];
+#pragma GCC unroll 16
   for (int i = 0; i < kLines; ++i) {
+#pragma GCC unroll 16
     for (int j = 0; j < kSide; ++j) {
       const bool is_inside =
           i >= p.lines.begin && i < p.lines.end && j >= p.pixels.begin && j < p.pixels.end;
@@ -212,9 +213,8 @@ void transform_input(const WinogradInput& tile) {
     }
   }
   const auto spread_edge = [&](int64_t count) INLINED {
-    spread_at(c, [&](int i, int j) INLINED {
-      return load_channels(from[i][j] + (c & moves[i][j]), count);
-    });
+    spread_at(c, [&](int i, int j)
+                     INLINED { return load_channels(from[i][j] + (c & moves[i][j]), count); });
   };
   for (; c + kChannels <= p.channels; c += kChannels) spread_edge(kChannels);
   if (c < p.channels) spread_edge(p.channels - c);

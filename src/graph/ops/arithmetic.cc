@@ -102,7 +102,7 @@ Shape Window::infer(const TensorType& x, const Dim& channels) const {
     }
   }
   Shape shape{x.dim(0)};
-  shape.insert(shape.end(), output.begin(), output.end());
+  shape.append_range(output);
   shape.push_back(channels);
   return shape;
 }

@@ -39,7 +39,7 @@ Types Col2Im::infer(Inference& in) const {
   in.require_dtype(0, DType::F32);
   in.require_rank(0, window.rank() + 3, window.rank() + 3);
   TensorType result{DType::F32, {in[0].dim(0)}};
-  result.shape.insert(result.shape.end(), image.begin(), image.end());
+  result.shape.append_range(image);
   result.shape.push_back(in[0].dim(-1));
   const Shape slid = window.infer(result, window.taps());
   require_small_window(window, in);

@@ -25,7 +25,7 @@ Shape tail(const Shape& shape, int64_t axis) { return {shape.begin() + axis, sha
 
 Shape joined(std::initializer_list<Shape> parts) {
   Shape all;
-  for (const Shape& part : parts) all.insert(all.end(), part.begin(), part.end());
+  for (const Shape& part : parts) all.append_range(part);
   return all;
 }
 

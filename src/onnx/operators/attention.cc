@@ -224,7 +224,7 @@ Values multi_head_attention(OnnxNode& node) {
 bool is_state(const OnnxNode& node, int64_t index) {
   const std::span<const StateLink> states = node.scope().session().states;
   return node.has_input(index) &&
-         std::ranges::count(states, node.def().inputs[index], &StateLink::input) != 0;
+         std::ranges::contains(states, node.def().inputs[index], &StateLink::input);
 }
 
 Values group_query_attention(OnnxNode& node) {

@@ -17,12 +17,10 @@ struct Operand {
   Labels labels;
 };
 
-bool contains(const Labels& labels, int64_t label) {
-  return std::ranges::find(labels, label) != labels.end();
-}
+bool contains(const Labels& labels, int64_t label) { return std::ranges::contains(labels, label); }
 
 Labels joined(Labels a, const Labels& b) {
-  a.insert(a.end(), b.begin(), b.end());
+  a.append_range(b);
   return a;
 }
 

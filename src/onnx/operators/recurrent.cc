@@ -104,7 +104,7 @@ class Direction {
     const ValueId lengths =
         node_->has_input(4) ? node_->input(4) : b.expand(size_term(b, b.shape(x)[0]), {batch});
     Values inputs{gates, recurrent, b.cast(lengths, DType::I32), state(5, batch)};
-    inputs.insert(inputs.end(), extras.begin(), extras.end());
+    inputs.append_range(extras);
     return b.add_node(op, inputs);
   }
 
@@ -170,7 +170,7 @@ class Direction {
     const std::array tensors{
         padded((codes + shift).cast(DType::U8), layout.blocks() * layout.block), of_blocks(scales),
         of_blocks(zeros + shift)};
-    if (std::ranges::count(tensors, nullptr) != 0) return std::nullopt;
+    if (std::ranges::contains(tensors, nullptr)) return std::nullopt;
     return cpu::pack_weights(layout, *tensors[0], *tensors[1], tensors[2]);
   }
 

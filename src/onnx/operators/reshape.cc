@@ -71,7 +71,7 @@ Values squeeze(OnnxNode& node) {
   const Shape& from = node.shape(0);
   const Ints axes = resolve_axes(node.integers_or_input("axes", 1).value_or(Ints()), node.rank(0));
   const auto goes = [&](int64_t axis) {
-    if (!axes.empty()) return std::ranges::find(axes, axis) != axes.end();
+    if (!axes.empty()) return std::ranges::contains(axes, axis);
     const ValueId is_one = size_term(b, from[axis])(Fn::Equal, 1.0);
     return node.scope().region().decide(is_one);
   };
