@@ -58,6 +58,11 @@ ingot_layer(compiler USES ingot_runtime)
 ingot_layer(flow USES ingot_runtime)
 target_include_directories(ingot_flow PUBLIC include)
 
+# Runs hardly touch these, and the runtime library should be small.
+foreach(layer IN ITEMS graph format extend)
+  target_compile_options(ingot_${layer} PRIVATE -Os)
+endforeach()
+
 # Kernels are compiled for AVX-512, AVX2 and the baseline on x86, and for NEON on Arm. Each further
 # target would add build time and size but no speed.
 target_compile_definitions(ingot_cpu PUBLIC
