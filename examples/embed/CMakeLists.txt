@@ -4,6 +4,7 @@ project(Classify LANGUAGES C CXX)
 find_package(Ingot REQUIRED)
 
 add_executable(classify_c classify.c)
+target_compile_features(classify_c PRIVATE c_std_23)
 target_link_libraries(classify_c PRIVATE Ingot::runtime)
 
 add_executable(classify_cpp classify.cc)

@@ -18,7 +18,7 @@ int main(int argc, char** argv) {
   check(ingot_context_create(model, &context));
 
   const ingot_report* report;
-  check(ingot_model_report(model, NULL, 0, &report));
+  check(ingot_model_report(model, nullptr, 0, &report));
   const size_t nbytes = (size_t)report->workspace.size.nbytes;
   ingot_report_free(report);
   void* workspace = malloc(nbytes);

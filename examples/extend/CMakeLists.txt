@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 4.4)
 project(Extend LANGUAGES C CXX)
 
+set(CMAKE_C_STANDARD 23)
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 find_package(Ingot REQUIRED)

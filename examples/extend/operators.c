@@ -11,9 +11,9 @@ static ingot_problem median_types(ingot_typing* typing) {
   if (x.dtype != INGOT_FLOAT32 || x.rank == 0) return "expected rows of float32";
   typing->outputs[0] = x;
   typing->outputs[0].rank = x.rank - 1;
-  const ingot_extent item = {sizeof(float), NULL};
+  const ingot_extent item = {sizeof(float), nullptr};
   typing->thread_scratch = ingot_combine(x.shape[x.rank - 1], '*', item);
-  return NULL;
+  return nullptr;
 }
 
 static int compare(const void* a, const void* b) {
@@ -31,7 +31,7 @@ static ingot_problem median_rows(void* closure, int64_t begin, int64_t end, void
     qsort(sorted, width, sizeof(float), compare);
     ((float*)call->outputs[0].data)[row] = sorted[width / 2];
   }
-  return NULL;
+  return nullptr;
 }
 
 static ingot_problem median(const ingot_call* call) {
@@ -49,7 +49,7 @@ static ingot_problem above_types(ingot_typing* typing) {
   if (x.dtype != INGOT_FLOAT32 || x.rank != 1) return "expected a vector of float32";
   typing->outputs[0] = x;
   typing->outputs[0].bounded_axes = 1 << 0;
-  return NULL;
+  return nullptr;
 }
 
 static ingot_problem above(const ingot_call* call) {
@@ -61,7 +61,7 @@ static ingot_problem above(const ingot_call* call) {
     if (x[i] > limit) y[count++] = x[i];
   }
   call->sizes[0] = count;
-  return NULL;
+  return nullptr;
 }
 
 static const ingot_operator kOperators[] = {

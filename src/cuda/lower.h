@@ -95,7 +95,7 @@ std::vector<T> part(const std::vector<T>& all, int64_t first, int64_t last) {
 
 template <class T>
 std::vector<T> joined(std::vector<T> head, const std::vector<T>& tail) {
-  head.insert(head.end(), tail.begin(), tail.end());
+  head.append_range(tail);
   return head;
 }
 

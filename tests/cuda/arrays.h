@@ -50,7 +50,8 @@ struct Strided {
     return values;
   }
   void write(const Floats& values) const {
-    for_each([&]<class T>(int64_t number, T& element) { element = static_cast<T>(values[number]); });
+    for_each(
+        [&]<class T>(int64_t number, T& element) { element = static_cast<T>(values[number]); });
   }
 };
 

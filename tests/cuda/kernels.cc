@@ -97,9 +97,8 @@ std::string read_kernels(const std::string& source, CUlib_st& library) {
   std::istringstream lines(source);
   CUkern_st* kernel = nullptr;
   for (std::string line; std::getline(lines, line);) {
-    if (kernel != nullptr && line.find("across_block") != std::string::npos)
-      kernel->cooperates = true;
-    if (line.find("__global__") == std::string::npos) continue;
+    if (kernel != nullptr && line.contains("across_block")) kernel->cooperates = true;
+    if (!line.contains("__global__")) continue;
     const size_t open = line.rfind('(');
     const size_t start = line.rfind(' ', open) + 1;
     const std::string name = line.substr(start, open - start);

@@ -108,7 +108,7 @@ BoundKernel::BoundKernel(Kernels& kernels, const Step& step, const Generated& ke
   };
   for (const TensorRef& x : call.in) add(x.data);
   for (const TensorRef& y : call.out) add(y.data);
-  arguments_.insert(arguments_.end(), call.values.begin(), call.values.end());
+  arguments_.append_range(call.values);
   add(fault);
   add(&step);
 }

@@ -59,12 +59,12 @@ void write_key(Items items, Ints& key) {
   key.clear();
   for (const auto& [step, call, waits] : items) {
     key.push_back(reinterpret_cast<intptr_t>(step));
-    key.insert(key.end(), call->values.begin(), call->values.end());
+    key.append_range(call->values);
     for (const auto tensors : {call->in, call->out}) {
       for (const TensorRef& tensor : tensors) {
         key.push_back(reinterpret_cast<intptr_t>(tensor.data));
-        key.insert(key.end(), tensor.dims.begin(), tensor.dims.end());
-        key.insert(key.end(), tensor.strides.begin(), tensor.strides.end());
+        key.append_range(tensor.dims);
+        key.append_range(tensor.strides);
       }
     }
   }
