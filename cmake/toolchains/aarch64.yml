@@ -5,7 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - sysroot_linux-aarch64=2.34
-  - libgcc-devel_linux-aarch64
-  - libstdcxx-devel_linux-aarch64
+  - libgcc-devel_linux-aarch64=16
+  - libstdcxx-devel_linux-aarch64=16
   - libhwy=1.4
   - fmt=12

@@ -62,9 +62,7 @@ def test_the_examples_build_outside_the_tree(prefix, tmp_path):
     (description,) = prefix.glob("lib*/pkgconfig/ingot-runtime.pc")
     flags = shlex.split(output_of("pkgconf", "--cflags", "--libs", description))
     rpath = f"-Wl,-rpath,{description.parents[1]}"
-    output_of(
-        "gcc", "-std=c23", source / "classify.c", *flags, rpath, "-o", tmp_path / "by_flags"
-    )
+    output_of("gcc", "-std=c23", source / "classify.c", *flags, rpath, "-o", tmp_path / "by_flags")
 
     model = ingot.compile(EXAMPLES / "digits/digits.onnx", dims={"batch": 1})
     model.save(tmp_path / "digits.ingot")
