@@ -22,5 +22,4 @@ add_executable(ingot_graph_checks graph_checks.cc)
 target_compile_options(ingot_graph_checks PRIVATE -O0)
 target_include_directories(ingot_graph_checks PRIVATE "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(ingot_graph_checks PRIVATE ingot_shared_ingot)
-set_target_properties(ingot_graph_checks probes PROPERTIES CXX_STANDARD 20)  # as the headers promise
 target_sources(ingot_examples PRIVATE ../../examples/extend/build_graph.cc)

@@ -46,6 +46,16 @@ def test_the_runtime_library_is_small_and_has_no_compiler(prefix):
     assert not any(name in output_of("ldd", library) for name in ("onnx", "protobuf"))
 
 
+@pytest.mark.parametrize(
+    ("header", "standard"),
+    [("ingot.h", "c99"), ("plugin.h", "c99"), ("ingot.hpp", "c++20"), ("graph.hpp", "c++20")],
+)
+def test_older_programs_can_include_the_headers(prefix, header, standard):
+    options = [f"-std={standard}", "-pedantic-errors", "-fsyntax-only", f"-I{prefix}/include"]
+    language = "-x" + standard.rstrip("0123456789")
+    assert output_of("gcc", *options, language, "-include", f"ingot/{header}", os.devnull) == ""
+
+
 def build_outside(example, prefix, tmp_path):
     source = shutil.copytree(EXAMPLES / example, tmp_path / "source")
     tools = {**os.environ, "CC": "gcc", "CXX": "g++"}

@@ -302,7 +302,7 @@ def test_a_file_names_its_operators_and_checks_what_it_is_given(tmp_path):
 
 def compile_library(source, path):
     include = f"-I{ROOT / 'include'}"
-    command = ["gcc", "-std=c99", "-shared", "-fPIC", include, "-xc", "-", "-o", path]
+    command = ["gcc", "-std=c23", "-shared", "-fPIC", include, "-xc", "-", "-o", path]
     subprocess.run(command, input=source, text=True, check=True)
     return path
 
