@@ -257,35 +257,42 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
   Product p = left;
   p.rows = rows.size();
   p.c_is_cached = is_staged || task.output_is_cached;
+  // Never past the weights: each fetch from a page that is not mapped walks the page tables.
+  const int64_t next_column =
+      shift + columns.end < result.dim(1) ? round_up(columns.end, kPanelWidth) : columns.begin;
 
-  for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
-    // A sliver at the end joins the block before it.
-    const bool is_last = columns.end - column <= kMostColumns;
-    p.columns = is_last ? columns.end - column : kColumnBlock;
-    p.c_row_stride = is_staged ? p.columns : result.stride(0);
-    p.c = is_staged ? epilogue_.own_scratch<float>(task)
-                    : result.as<float>() + (rows.begin * p.c_row_stride) + shift + column;
-    p.accumulates = false;
+  // All the columns for one part of the depth, so that only that part of the rows must stay cached.
+  const auto multiply_part = [&](Range run, Range part) {
+    const int64_t k = (run.begin * depth) + part.begin;
+    p.segments = run.size();
+    p.depth = part.size();
+    const int64_t count = p.segments * p.depth;
+    const bool ends = k + count == segments * depth;
+    p.accumulates = k != 0;
+    if (left.a_table != nullptr) {
+      p.a_table = left.a_table + (run.begin * p.rows);
+      p.a_skip = left.a_skip + part.begin;
+    } else {
+      p.a = left.a + (part.begin * left.a_depth_stride);
+    }
+    const auto panel_at = [&](int64_t column, int64_t row) {
+      return weights.data + (column / kPanelWidth * weights.column_stride) + (row * kPanelWidth);
+    };
 
-    const auto multiply_block = [&](Range run, Range part) {
-      const int64_t k = (run.begin * depth) + part.begin;
-      p.segments = run.size();
-      p.depth = part.size();
-      const int64_t count = p.segments * p.depth;
-      const bool ends = k + count == segments * depth;
-      if (left.a_table != nullptr) {
-        p.a_table = left.a_table + (run.begin * p.rows);
-        p.a_skip = left.a_skip + part.begin;
-      } else {
-        p.a = left.a + (part.begin * left.a_depth_stride);
-      }
+    for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
+      // A sliver at the end joins the block before it.
+      const bool is_last = columns.end - column <= kMostColumns;
+      p.columns = is_last ? columns.end - column : kColumnBlock;
+      p.c_row_stride = is_staged ? p.columns : result.stride(0);
+      p.c = is_staged ? epilogue_.own_scratch<float>(task)
+                      : result.as<float>() + (rows.begin * p.c_row_stride) + shift + column;
       p.b_depth_stride = weights.depth_stride;
       if (is_packed) {
-        const float* top = weights.data + (column / kPanelWidth * weights.column_stride);
-        p.b = top + (k * kPanelWidth);
+        p.b = panel_at(column, k);
         p.b_panel_stride = weights.column_stride;
-        p.next_b = ends ? top + (ceil_div(p.columns, kPanelWidth) * weights.column_stride)
-                        : p.b + (count * kPanelWidth);
+        p.next_b = !is_last ? panel_at(column + p.columns, k)
+                   : ends   ? panel_at(next_column, 0)
+                            : panel_at(columns.begin, k + count);
         if (streams) p.next_b = nullptr;
       } else {
         p.b = weights.data + (k * weights.depth_stride) + (column * weights.column_stride);
@@ -300,15 +307,15 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
       }
       p.finish = ends ? finish.from(rows.begin, shift + column) : Finish();
       multiply_(p);
-      p.accumulates = true;
-    };
-    const int64_t most_segments = std::max<int64_t>(most_depth / std::max<int64_t>(depth, 1), 1);
-    for_each_block({0, segments}, most_segments, [&](Range run) {
-      for_each_block({0, depth}, most_depth, [&](Range part) { multiply_block(run, part); });
-    });
-    epilogue_.complete(call, rows, {shift + column, shift + column + p.columns}, task,
-                       block_at(p.c, p.c_row_stride));
-  }
+      if (!ends) continue;
+      epilogue_.complete(call, rows, {shift + column, shift + column + p.columns}, task,
+                         block_at(p.c, p.c_row_stride));
+    }
+  };
+  const int64_t most_segments = std::max<int64_t>(most_depth / std::max<int64_t>(depth, 1), 1);
+  for_each_block({0, segments}, most_segments, [&](Range run) {
+    for_each_block({0, depth}, most_depth, [&](Range part) { multiply_part(run, part); });
+  });
 }
 
 }  // namespace ingot::cpu
