@@ -62,6 +62,8 @@ target_include_directories(ingot_flow PUBLIC include)
 foreach(layer IN ITEMS graph format extend)
   target_compile_options(ingot_${layer} PRIVATE -Os)
 endforeach()
+set_source_files_properties(src/format/checksum.cc  # but this reads every weight
+  PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
 # Kernels are compiled for AVX-512, AVX2 and the baseline on x86, and for NEON on Arm. Each further
 # target would add build time and size but no speed.

@@ -17,7 +17,7 @@ struct Operand {
   Labels labels;
 };
 
-bool contains(const Labels& labels, int64_t label) { return std::ranges::contains(labels, label); }
+using std::ranges::contains;
 
 Labels joined(Labels a, const Labels& b) {
   a.append_range(b);
