@@ -156,8 +156,7 @@ def test_sums_go_to_bytes_and_back(taps, zero, last_zero):
           q = QLinearConv(x, gain, middle, w, one, none, one, zero)
           y = DequantizeLinear(q, fine, last_zero)
         }""",
-        # Without VNNI, ONNX Runtime's sums of larger ones saturate.
-        w=np.int8(np.clip(normal(70, 64, taps, taps) * 30, -64, 63)),
+        w=np.int8(normal(70, 64, taps, taps) * 30),
         gain=np.float32(1 / (128 * taps + 1)),
         one=np.float32(1),
         none=np.int8(0),
@@ -166,7 +165,8 @@ def test_sums_go_to_bytes_and_back(taps, zero, last_zero):
         last_zero=np.uint8(last_zero),
         **NUMBERS,
     )
-    check(model, {"x": every_byte(np.uint8, 1, 64, 26, 26)})
+    # Without VNNI, ONNX Runtime's sums saturate.
+    check(model, {"x": every_byte(np.uint8, 1, 64, 26, 26)}, oracle=reference)
 
 
 def test_a_large_bias_of_a_depthwise_convolution_rounds_once():
