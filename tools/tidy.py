@@ -25,7 +25,7 @@ def is_newer(path: Path, *others: Path) -> bool:
 
 
 def precompile(entry: Entry) -> None:
-    """Parsing is most of the time, and Clang cannot read what GCC has precompiled."""
+    """Parsing is a third of the time, and Clang cannot read what GCC has precompiled."""
     for_gcc = Path(entry["output"])
     for_clang = for_gcc.with_suffix(".pch")
     if not is_newer(for_clang, for_gcc):

@@ -257,7 +257,7 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
   Product p = left;
   p.rows = rows.size();
   p.c_is_cached = is_staged || task.output_is_cached;
-  // Never past the weights: each fetch from a page that is not mapped walks the page tables.
+  // Back to the start at the end, as each fetch from an unmapped page walks the page tables.
   const int64_t next_column =
       shift + columns.end < result.dim(1) ? round_up(columns.end, kPanelWidth) : columns.begin;
 
