@@ -105,9 +105,10 @@ double multiply_add_cost(Scaling scaling) {
   return !HWY_ARCH_X86 ? 1.5 : present().target == HWY_AVX3 ? 1 : 0.6;
 }
 
-// Without VNNI they are widened to 16 bits.
+bool widens_bytes() { return HWY_ARCH_X86 && !has_vnni(); }
+
 double byte_multiply_add_cost() {
-  return has_vnni() ? 0.25 : 1.3 * multiply_add_cost(Scaling::Int16);
+  return has_vnni() ? 0.25 : (widens_bytes() ? 1 : 1.3) * multiply_add_cost(Scaling::Int16);
 }
 
 bool multiplies_in_pairs() { return present().pairs; }

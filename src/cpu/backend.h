@@ -27,6 +27,8 @@ bool multiplies_in_pairs();
 bool has_vnni();
 // The same for VBMI's permutations of bytes.
 bool has_vbmi();
+// Whether products of bytes take them as 16-bit integers, which needs scratch.
+bool widens_bytes();
 
 // The float32 multiply-adds in a cycle of the cores that usually have the instruction set.
 int multiply_adds_per_cycle();

@@ -41,6 +41,11 @@ int64_t cached_rows(Storage storage, int64_t depth) {
   return std::min(kElements / std::clamp<int64_t>(depth, 1, kDepthBlock) / 8 * 8, kMostBlockRows);
 }
 
+// The scratch of a product of bytes starts with these, and goes on with its staged sums.
+int64_t widening_words() {
+  return widens_bytes() ? Widened::scratch_words(kMostColumns / kPanelWidth) : 0;
+}
+
 }  // namespace
 
 Grid::Grid(int64_t batches, int64_t rows, int64_t columns, double depth, int threads,
@@ -121,7 +126,8 @@ Multiplier::Multiplier(Storage storage, Epilogue epilogue)
       epilogue_(std::move(epilogue)),
       scaling_(scaling_functions(scaling_of(storage))),
       multiply_(storage == Storage::Bytes ? integer_product_function(Word::Bytes)
-                                          : scaling_.multiply) {}
+                                          : scaling_.multiply),
+      staging_place_(widening_words()) {}
 
 Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& columns,
                               const Dim& depth) {
@@ -131,7 +137,9 @@ Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& colum
                : ceil_div(depth * columns, kPanelWidth) * kPanelWidth * sizeof(float);
   }
   if (storage == Storage::Plain) return kPlainDepthBlock * kMostColumns * sizeof(float);
-  if (storage == Storage::Bytes) return min(rows, kMostBlockRows) * kMostColumns * sizeof(float);
+  if (storage == Storage::Bytes) {
+    return (widening_words() + (min(rows, kMostBlockRows) * kMostColumns)) * sizeof(float);
+  }
   const Pass pass(ScaledLayout(scaling_of(storage), depth.value(), 1));
   return ceil_div(min(rows, cached_rows(storage, depth.value())), 8) * 8 *
          ((pass.row_pitch * sizeof(float)) + (pass.blocks * sizeof(RowScale)));
@@ -256,6 +264,7 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
   const bool is_staged = storage_ == Storage::Bytes && epilogue_.has_rest();
   Product p = left;
   p.rows = rows.size();
+  p.scratch = epilogue_.own_scratch<float>(task);
   p.c_is_cached = is_staged || task.output_is_cached;
   // Back to the start at the end, as each fetch from an unmapped page walks the page tables.
   const int64_t next_column =
@@ -284,7 +293,7 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
       const bool is_last = columns.end - column <= kMostColumns;
       p.columns = is_last ? columns.end - column : kColumnBlock;
       p.c_row_stride = is_staged ? p.columns : result.stride(0);
-      p.c = is_staged ? epilogue_.own_scratch<float>(task)
+      p.c = is_staged ? p.scratch + staging_place_
                       : result.as<float>() + (rows.begin * p.c_row_stride) + shift + column;
       p.b_depth_stride = weights.depth_stride;
       if (is_packed) {
@@ -300,7 +309,7 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
         // Copying pays once several tiles read it.
         if (weights.column_stride != 1 || p.columns % kPanelWidth != 0 || p.rows > 12) {
           const Block from = block_at(p.b, weights.depth_stride, weights.column_stride);
-          p.b = epilogue_.own_scratch<float>(task);
+          p.b = p.scratch;
           p.b_depth_stride = round_up(p.columns, kPanelWidth);
           copy_(&from, block_at(p.b, p.b_depth_stride), count, p.columns);
         }

@@ -45,16 +45,6 @@ class Grid {
   int64_t unit_ = kPanelWidth;  // of columns
 };
 
-// Calls `body` for even parts of the range that are at most `most` long.
-template <class Body>
-void for_each_block(Range range, int64_t most, const Body& body) {
-  const int64_t blocks = range.size() <= most ? 1 : (range.size() + most - 1) / most;
-  for (int64_t i = 0; i < blocks; ++i) {
-    const Range part = blocks == 1 ? Range{0, range.size()} : part_of(range.size(), blocks, i);
-    body(Range{range.begin + part.begin, range.begin + part.end});
-  }
-}
-
 // Of the weights. Bytes are panels whose words hold four each, as do those of the left operand.
 enum class Storage : uint8_t { Plain, Panels, Balanced, Int16, Bytes };
 
@@ -115,6 +105,7 @@ class Multiplier {
   Epilogue epilogue_;
   ScalingFunctions scaling_;
   ProductFunction multiply_;
+  int64_t staging_place_;
   BlockFunction copy_ = copy_function(sizeof(float));
   ProductFunction multiply_narrow_ = row_functions().narrow_product;
   GatherFunction gather_ = gather_function();

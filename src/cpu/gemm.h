@@ -79,8 +79,25 @@ struct Product {
   int64_t c_row_stride = 0;
   bool c_is_cached =
       true;  // if not, each tile fetches its part of c and of the addend as it starts
-  bool accumulates = false;  // continues the sums in c, unless they are of bytes
+  bool accumulates = false;  // continues the sums in c, but not those of unwidened bytes
   Finish finish;
+
+  float* scratch = nullptr;  // for bytes that are widened
+};
+
+// The blocks in which a CPU without VNNI widens bytes to 16 bits, and their layout in the scratch.
+struct Widened {
+  static constexpr int64_t kLeastRows = 8;  // for which widening the weights pays
+  static constexpr int64_t kRows = 32;
+  static constexpr int64_t kDepth = 96;
+  // A row has the even bytes of its words, then the odd ones, each with room for a vector more.
+  static constexpr int64_t kOdds = kDepth + kPanelWidth;
+  static constexpr int64_t kRowStride = (2 * kOdds) + kPanelWidth;
+  static constexpr int64_t kPanelStride = ((2 * kDepth) + 1) * kPanelWidth;
+
+  static constexpr int64_t scratch_words(int64_t panels) {
+    return (kRows * kRowStride) + (panels * kPanelStride);
+  }
 };
 
 // Where a column starts in panels that lie `stride` apart.

@@ -16,6 +16,16 @@ inline Range part_of(int64_t count, int64_t parts, int64_t index) {
   return {begin, begin + size + static_cast<int64_t>(index < extra)};
 }
 
+// Calls `body` for even parts of the range that are at most `most` long.
+template <class Body>
+void for_each_block(Range range, int64_t most, const Body& body) {
+  const int64_t blocks = range.size() <= most ? 1 : (range.size() + most - 1) / most;
+  for (int64_t i = 0; i < blocks; ++i) {
+    const Range part = blocks == 1 ? Range{0, range.size()} : part_of(range.size(), blocks, i);
+    body(Range{range.begin + part.begin, range.begin + part.end});
+  }
+}
+
 // How many tasks work of about this many core cycles is worth: one if waking another core would
 // cost more than it saves, and several a thread if there is enough to even out a slow core.
 inline int64_t tasks_worth(double cycles, int threads) {

@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "cpu/simd/tile-inl.h"
+#include "cpu/simd/widening-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -47,7 +47,10 @@ void multiply_shorts(const Product& whole) {
 
 template <bool kVnni>
 ProductFunction pick_way(Word word) {
-  if (word == Word::Bytes) return multiply_strips<Way{Word::Bytes, false, kVnni}>;
+  if (word == Word::Bytes) {
+    if constexpr (HWY_ARCH_X86 && !kVnni) return multiply_widened<Way{Word::Bytes, true}>;
+    return multiply_strips<Way{Word::Bytes, false, kVnni}>;
+  }
   if constexpr (kVnni) {
     if (multiplies_in_pairs()) return multiply_shorts<Way{Word::Shorts, true, kVnni}>;
   }

@@ -25,7 +25,9 @@ struct Way {
   bool pairs = false;
   bool has_vnni = false;
 
-  constexpr int steps_at_once() const { return pairs ? 3 : 1; }
+  // Bytes in pairs are widened: see cpu/simd/widening-inl.h.
+  constexpr bool is_widened() const { return pairs && word == Word::Bytes; }
+  constexpr int steps_at_once() const { return is_widened() ? 2 : pairs ? 3 : 1; }
   // A tile takes three quarters of the registers, or fewer if it needs room for sums of pairs or
   // for products that are not fused.
   constexpr int most_vectors() const {
@@ -33,9 +35,12 @@ struct Way {
     return pairs ? 3 : 4;
   }
   // One row is bound by memory, which is quickest with several panels on their way.
-  constexpr int lone_row_vectors() const { return HWY_REGISTERS >= 32 ? 4 : most_vectors(); }
+  constexpr int lone_row_vectors() const {
+    return HWY_REGISTERS >= 32 && !is_widened() ? 4 : most_vectors();
+  }
   constexpr int most_rows(int vectors) const {
     if (vectors > most_vectors()) return 1;
+    if (HWY_ARCH_X86 && word == Word::Bytes && !has_vnni) return 4;
     if (HWY_REGISTERS >= 32) return vectors <= 2 ? 8 : 6;
     if (word == Word::Shorts) return 5;
     return is_fused() ? 6 : 4;
@@ -92,20 +97,33 @@ HWY_INLINE void add_product_in_order(Vector& sum, Vector a, Vector b) {
   }
 }
 
+template <Way kWay>
+HWY_INLINE Vector plus(Vector v, Vector x) {
+  if constexpr (kWay.word == Word::Float) return v + x;
+  return hn::BitCast(Floats(), as_lanes<int16_t>(as_words(v)) + as_lanes<int16_t>(as_words(x)));
+}
+
+// The even and the odd bytes of a word in one multiplication: (a0 + b1)(a1 + b0).
+template <Way kWay, int kVectors>
+HWY_INLINE void add_pair(const float* a, const Vector (&b)[2][kVectors], Vector (&sums)[kVectors]) {
+  const Vector even = splat_word<false>(a);
+  const Vector odd = splat_word<false>(a + Widened::kOdds);
+  unrolled<kVectors>([&](int v) INLINED {
+    sums[v] = as_floats(add_short_products<false>(as_words(sums[v]), as_words(plus<kWay>(b[1][v], even)),
+                                                  as_words(plus<kWay>(b[0][v], odd))));
+  });
+}
+
 // Three steps along k in two multiplications: (a0 + b1)(a1 + b0) + a2 b2.
 template <Way kWay, int kVectors>
 HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
                            Vector (&sums)[kVectors]) {
-  const auto plus = [](Vector v, Vector x) INLINED {
-    if constexpr (kWay.word == Word::Float) return v + x;
-    return hn::BitCast(Floats(), as_lanes<int16_t>(as_words(v)) + as_lanes<int16_t>(as_words(x)));
-  };
   const Vector third = splat_word<true>(a + 2);
   unrolled<kVectors>([&](int v) INLINED { add_product_in_order<kWay>(sums[v], b[2][v], third); });
   const Vector first = splat_word<true>(a);
   const Vector second = splat_word<true>(a + 1);
   unrolled<kVectors>([&](int v) INLINED {
-    add_product_in_order<kWay>(sums[v], plus(b[1][v], first), plus(b[0][v], second));
+    add_product_in_order<kWay>(sums[v], plus<kWay>(b[1][v], first), plus<kWay>(b[0][v], second));
   });
 }
 #endif
@@ -116,7 +134,8 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
   constexpr bool kFloats = kWay.word == Word::Float;
   constexpr int kSteps = kWay.steps_at_once();
   const int64_t panel_stride = p.b_panel_stride;
-  const int64_t a_step = kPairs || !kFloats ? kSteps : p.a_depth_stride;
+  constexpr int kWords = kWay.is_widened() ? 1 : kSteps;  // of the depth, in those steps
+  const int64_t a_step = kPairs || !kFloats ? kWords : p.a_depth_stride;
   const int64_t b_step = kPairs || !kFloats ? kSteps * kPanelWidth : p.b_depth_stride;
   const auto place = [&](int v) { return strip_at(v * kLanes, panel_stride); };
   const char* ahead = strip.ahead;
@@ -134,8 +153,8 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     const auto of_column = [&](const void* values, int v) INLINED {
       return load(static_cast<const float*>(values) + strip.column + (v * kLanes), lanes(v));
     };
-    const bool is_scaled = kPairs || kWay.word == Word::Shorts || (kFloats && p.scales != nullptr);
-    const float* pair_sums = strip.b + (p.depth * kPanelWidth);
+    const bool is_scaled = kWay.word == Word::Shorts || (kFloats && (kPairs || p.scales != nullptr));
+    const float* pair_sums = strip.b + (p.depth * (kSteps / kWords) * kPanelWidth);
     if (kPairs) {
       for_each_sum([&](int r, int v) INLINED {
         const Vector own = splat(p.scales[row + r].pair_sum);
@@ -179,12 +198,15 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
           unrolled<kSteps>([&](int i) INLINED {
             weights[i][v] = load_words<kWay>(b + place(v) + (i * kPanelWidth));
           });
+          if (kWay.is_widened()) return;
           if (v * kLanes % kPanelWidth == 0) __builtin_prefetch(ahead + (place(v) * 4), 0, 2);
           if (kPairs) __builtin_prefetch(ahead + (place(v) * 4) + kLine, 0, 2);
         });
 
         unrolled<kRows>([&](int r) INLINED {
-          if constexpr (kPairs) {
+          if constexpr (kWay.is_widened()) {
+            add_pair<kWay>(a[r] + k, weights, sums[r]);
+          } else if constexpr (kPairs) {
             add_triple<kWay>(a[r] + k, weights, sums[r]);
           } else {
             const Vector x = splat_word<kWay.has_vnni>(a[r] + k);
@@ -199,13 +221,13 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     const auto real = [&](int r, int v) INLINED {
       return kFloats ? sums[r][v] : hn::ConvertTo(Floats(), as_words(sums[r][v]));
     };
-    if (kWay.word == Word::Shorts && p.is_exact) {
-      if (p.accumulates) {
-        for_each_sum([&](int r, int v) INLINED {
-          return as_floats(as_words(sums[r][v]) + as_words(earlier(r, v)));
-        });
-      }
-    } else if (is_scaled) {
+    const bool is_exact = kWay.is_widened() || (kWay.word == Word::Shorts && p.is_exact);
+    if (is_exact && p.accumulates) {
+      for_each_sum([&](int r, int v) INLINED {
+        return as_floats(as_words(sums[r][v]) + as_words(earlier(r, v)));
+      });
+    }
+    if (is_scaled && !is_exact) {
       for_each_sum([&](int r, int v) INLINED {
         return real(r, v) * load(pair_sums + kPanelWidth + place(v)) *
                splat(p.scales[row + r].inverse);
