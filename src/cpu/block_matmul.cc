@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "core/checked.h"
-#include "cpu/backend.h"
 #include "cpu/block_weights.h"
 #include "cpu/blocking.h"
 #include "cpu/indices.h"
@@ -21,10 +20,9 @@ class BlockKernel {
  public:
   BlockKernel(const BlockMatMul& op, Epilogue epilogue)
       : layout_(op.layout),
-        digits_(op.digits),
         epilogue_(std::move(epilogue)),
         functions_(block_functions(op.layout.bits, op.digits)),
-        row_bytes_(layout_.blocks() * RoundedBlock::size(layout_, digits_)) {}
+        row_bytes_(functions_.rounded_row_size(layout_)) {}
 
   Dim scratch_bytes(const Dim& rows) const {
     const int64_t depth = std::min(layout_.blocks() * layout_.block, kExpandedDepth);
@@ -34,7 +32,7 @@ class BlockKernel {
   int64_t prepare(const Call& call) {
     constexpr int64_t kFewRows = 4;
     const int64_t rows = call.in[0].dim(0);
-    expands_ = rows > kFewRows && !(has_vnni() && digits_ < BlockMatMul::kExactDigits);
+    expands_ = rows > kFewRows && !functions_.speed;
     // Reading a weight from memory takes as long as a few multiplications.
     const double cost = layout_.depth * (rows > kFewRows ? 1. : layout_.bits / 2.);
     grid_ = Grid(1, rows, layout_.columns, cost, call.threads,
@@ -117,7 +115,6 @@ class BlockKernel {
   }
 
   BlockLayout layout_;
-  int64_t digits_;
   Epilogue epilogue_;
   BlockFunctions functions_;
   ProductFunction multiply_floats_ = product_function();
@@ -135,8 +132,8 @@ void lower(const BlockMatMul& op, Lowering& l) {
   Launch launch{.name = fmt::format("MatMul int{}", op.layout.bits),
                 .in = {l.reshaped(x, {rows, x.dim(-1)}), l.dense_input(1)},
                 .flops = 2 * rows * op.layout.depth * op.layout.columns};
-  if (has_vnni() && op.digits < BlockMatMul::kExactDigits) {
-    launch.arithmetic = {"int8", 4. / static_cast<double>(op.digits)};
+  if (const std::optional<double> speed = block_functions(op.layout.bits, op.digits).speed) {
+    launch.arithmetic = {"int8", *speed};
   }
   const Epilogue fused(op.epilogue, 2, l, launch);
   const BlockKernel kernel(op, fused);

@@ -22,7 +22,7 @@ class BlockWeighing {
   explicit BlockWeighing(const BlockLayout& layout)
       : layout_(layout), functions_(block_functions(layout.bits, 1)) {}
 
-  int64_t row_bytes() const { return layout_.blocks() * RoundedBlock::size(layout_, 1); }
+  int64_t row_bytes() const { return functions_.rounded_row_size(layout_); }
 
   // A row that cannot be rounded loses its tiny numbers, or else makes all its results NaN. `spare`
   // has room for one.

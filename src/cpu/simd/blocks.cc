@@ -4,7 +4,10 @@
 #include <array>
 #include <cstring>
 #include <limits>
+#include <optional>
+#include <type_traits>
 
+#include "core/checked.h"
 #include "cpu/backend.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -36,21 +39,46 @@ HWY_INLINE Vector load_numbers(const std::byte* row, int v, bool are_halves) {
       Floats(), hn::LoadU(Halves(), reinterpret_cast<const hwy::float16_t*>(row) + (v * kLanes)));
 }
 
-// A word of 4-bit codes has those of even k in the low halves of its bytes.
-HWY_INLINE void put_even_first(int8_t* digits, int64_t count) {
+// The integers of the left operand are multiplied in parts. Those are bytes, but for 8-bit codes
+// without VNNI, which have to be widened anyway.
+template <bool kHasVnni, int kCodeBits, int kIntegerBytes>
+struct Form {
+  static constexpr bool kVnni = kHasVnni;
+  static constexpr int kBits = kCodeBits;
+  static constexpr int kDigits = kIntegerBytes;
+  static constexpr int kCodes = 32 / kBits;  // in a word
+
+  using Part = std::conditional_t<!kVnni && kBits == 8, int16_t, int8_t>;
+  static constexpr int kPartBits = 8 * sizeof(Part);
+  static constexpr int kParts = ceil_div(kDigits, sizeof(Part));
+  static constexpr int64_t kBytes = kParts * sizeof(Part);
+
+  // Whether integers are quicker than float32 however many rows there are.
+  static constexpr bool kSuitsManyRows =
+      kVnni ? kDigits < BlockMatMul::kExactDigits : HWY_TARGET <= HWY_AVX2 && kParts == 1;
+  static constexpr int kRows = kSuitsManyRows ? 4 : kVnni ? 2 : 1;
+};
+
+// A word of codes is split into those of even k and those of odd k. The parts follow suit.
+template <class Part>
+HWY_INLINE void put_even_first(Part* parts, int64_t count) {
   const hn::Full128<int8_t> d;
   const auto order =
-      hn::Dup128VecFromValues(d, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
-  for (int64_t k = 0; k < count; k += 16) {
-    hn::StoreU(hn::TableLookupBytes(hn::LoadU(d, digits + k), order), d, digits + k);
+      sizeof(Part) == 1
+          ? hn::Dup128VecFromValues(d, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15)
+          : hn::Dup128VecFromValues(d, 0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15);
+  for (int64_t k = 0; k < count; k += 16 / sizeof(Part)) {
+    auto* bytes = reinterpret_cast<int8_t*>(parts + k);
+    hn::StoreU(hn::TableLookupBytes(hn::LoadU(d, bytes), order), d, bytes);
   }
 }
 
-template <int kDigits>
+template <class F>
 bool round_row(const BlockLayout& given, const float* row, std::byte* to) {
-  constexpr float kLargest = 127 << (8 * (kDigits - 1));
+  constexpr float kLargest = 127 << (8 * (F::kDigits - 1));
+  constexpr int kSpareBits = 32 - F::kPartBits;
   const BlockLayout layout = given;
-  const hn::Rebind<int8_t, Words> bytes;
+  const hn::Rebind<typename F::Part, Words> narrow;
   for (int64_t first = 0; first < layout.depth; first += layout.block) {
     const auto read = [&](int64_t k) INLINED {
       return load(row + first + k, HWY_MAX(layout.depth - first - k, 0));
@@ -65,168 +93,200 @@ bool round_row(const BlockLayout& given, const float* row, std::byte* to) {
       return false;
 
     auto* block = reinterpret_cast<RoundedBlock*>(to);
-    auto* digits = reinterpret_cast<int8_t*>(block + 1);
+    auto* parts = reinterpret_cast<F::Part*>(block + 1);
     const Vector gain = splat(most == 0 ? 0 : kLargest / most);
-    WordVector sums[kDigits] = {};
+    WordVector sums[F::kParts] = {};
     for (int64_t k = 0; k < layout.block; k += kLanes) {
       WordVector rest = hn::NearestInt(read(k) * gain);
-      unrolled<kDigits>([&](int i) INLINED {
-        const int place = kDigits - 1 - i;
-        const WordVector digit = hn::ShiftRight<24>(hn::ShiftLeft<24>(rest));
-        hn::StoreU(hn::DemoteTo(bytes, digit), bytes, digits + (place * layout.block) + k);
-        sums[place] = sums[place] + digit;
-        rest = hn::ShiftRight<8>(rest - digit);
+      unrolled<F::kParts>([&](int i) INLINED {
+        const int place = F::kParts - 1 - i;
+        const WordVector part =
+            place == 0 ? rest : hn::ShiftRight<kSpareBits>(hn::ShiftLeft<kSpareBits>(rest));
+        hn::StoreU(hn::DemoteTo(narrow, part), narrow, parts + (place * layout.block) + k);
+        sums[place] = sums[place] + part;
+        rest = hn::ShiftRight<F::kPartBits>(rest - part);
       });
     }
-    if (layout.bits == 4) put_even_first(digits, kDigits * layout.block);
+    if (F::kBits == 4 || !F::kVnni) put_even_first(parts, F::kParts * layout.block);
     int64_t sum = 0;
-    unrolled<kDigits>([&](int place) INLINED {
+    unrolled<F::kParts>([&](int place) INLINED {
       const int32_t part = hn::ReduceSum(Words(), sums[place]);
       block->starts[place] = static_cast<int32_t>(-layout.middle() * part);
-      sum = (sum * 256) + part;
+      sum = (sum * (1 << F::kPartBits)) + part;
     });
     block->scale = most / kLargest;
     block->sum = static_cast<float>(sum);
-    to += RoundedBlock::size(layout, kDigits);
+    to += RoundedBlock::size(layout, F::kBytes);
   }
   return true;
 }
 
-// One word of codes, ready for the digits of the same k.
-template <bool kVnni, int kBits>
+// One word of codes, ready for the parts of the same k.
+template <class F>
 class CodeWord {
  public:
+  // Without VNNI, products of 4-bit codes add up in the two halves of each word. Those hold this
+  // many, as 16 * 15 * 128 is below 2^15.
+  static constexpr bool kSumsInHalves = !F::kVnni && F::kBits == 4;
+  static constexpr int kMostInHalves = 32;
+
   CodeWord() = default;
   explicit HWY_INLINE CodeWord(WordVector codes) : even_(codes), odd_(codes) {
-    if constexpr (kBits == 8) return;
-    even_ = hn::And(codes, hn::Set(Words(), 0x0F0F0F0F));
-    odd_ = hn::And(hn::ShiftRight<4>(codes), hn::Set(Words(), 0x0F0F0F0F));
+    if constexpr (F::kBits == 4) {
+      even_ = hn::And(codes, hn::Set(Words(), 0x0F0F0F0F));
+      odd_ = hn::And(hn::ShiftRight<4>(codes), hn::Set(Words(), 0x0F0F0F0F));
+    } else if constexpr (!F::kVnni) {
+      even_ = hn::And(codes, hn::Set(Words(), 0x00FF00FF));
+      odd_ = hn::BitCast(Words(), hn::ShiftRight<8>(as_lanes<uint16_t>(codes)));
+    }
   }
 
-  HWY_INLINE WordVector add_products(WordVector sum, const int8_t* digits) const {
-    const auto four_at = [&](int k) INLINED { return as_words(splat_word<kVnni>(digits + k)); };
-    if constexpr (kBits == 8) return add_byte_products<kVnni>(sum, even_, four_at(0));
-    if constexpr (kVnni) {
-      return add_byte_products<true>(add_byte_products<true>(sum, even_, four_at(0)), odd_,
-                                     four_at(4));
-    }
-    // Codes this small cannot saturate 16 bits.
-    const auto pairs = [&](WordVector part, int k) INLINED {
-      return hn::SatWidenMulPairwiseAdd(Shorts(), as_lanes<uint8_t>(part),
-                                        as_lanes<int8_t>(four_at(k)));
+  HWY_INLINE WordVector add_products(WordVector sum, const F::Part* parts) const {
+    const auto add = [&](WordVector codes, int k) INLINED {
+      const WordVector x = as_words(splat_word<F::kVnni>(parts + k));
+      if constexpr (F::kVnni) {
+        sum = add_byte_products<true>(sum, codes, x);
+      } else if constexpr (kSumsInHalves) {
+        const auto pairs =
+            hn::SatWidenMulPairwiseAdd(Shorts(), as_lanes<uint8_t>(codes), as_lanes<int8_t>(x));
+        sum = in_order(hn::BitCast(Words(), as_lanes<int16_t>(sum) + pairs));
+      } else {
+        sum = in_order(add_short_products<false>(sum, codes, x));
+      }
     };
-    return sum +
-           hn::WidenMulPairwiseAdd(Words(), pairs(even_, 0) + pairs(odd_, 4), hn::Set(Shorts(), 1));
+    add(even_, 0);
+    if constexpr (F::kBits == 4 || !F::kVnni) add(odd_, F::kCodes / 2);
+    return sum;
   }
 
  private:
+  // Keeps the compiler from putting off the additions, which would spill the products.
+  static HWY_INLINE WordVector in_order(WordVector sum) {
+#if HWY_ARCH_X86
+    asm volatile("" : "+v"(sum.raw));
+#endif
+    return sum;
+  }
+
   WordVector even_;
   WordVector odd_;
 };
 
 // `kBlock` is the layout's, or 0 for any. A panel is one stream, which the hardware fetches ahead
 // better than instructions were measured to.
-template <bool kVnni, int kBits, int kDigits, int kRows, int kPanels, int kBlock>
+template <class F, int kRows, int kPanels, int kBlock>
 HWY_NOINLINE void multiply_panels(const BlockLayout& given, const BlockProduct& p, int64_t row,
                                   int64_t column) {
-  constexpr int kCodes = 32 / kBits;
+  using Codes = CodeWord<F>;
+  constexpr int kWidth = kPanels * kVectors;
+  constexpr int kStep = kBlock != 0 ? kBlock : BlockLayout::kLeastBlock;
+  static_assert(kStep <= Codes::kMostInHalves);
   BlockLayout layout = given;
-  layout.bits = kBits;
+  layout.bits = F::kBits;
   if (kBlock != 0) layout.block = kBlock;
-  const int64_t a_step = RoundedBlock::size(layout, kDigits);
+  const int64_t a_step = RoundedBlock::size(layout, F::kBytes);
   const int64_t a_row = layout.blocks() * a_step;
   const int64_t panel_size = layout.panel_size();
   const std::byte* a = p.a + (row * a_row);
   const std::byte* b = p.b + (column / kPanelWidth * panel_size);
-  Vector totals[kVectors][kPanels][kRows] = {};
+  const auto left = [&](int r) { return reinterpret_cast<const RoundedBlock*>(a + (r * a_row)); };
+  const auto panel_of = [&](int v) { return b + (v / kVectors * panel_size); };
+  const auto for_each_sum = [](const auto& body) INLINED {
+    unrolled<kRows * F::kParts>([&](int i) INLINED {
+      unrolled<kWidth>([&](int v) INLINED { body(v, i / F::kParts, i % F::kParts); });
+    });
+  };
+  using Sums = WordVector[kWidth][kRows][F::kParts];
+  const auto add_step = [&](Sums& sums, int64_t first) INLINED {
+    unrolled<kStep / F::kCodes>([&](int i) INLINED {
+      const int64_t k = first + (i * F::kCodes);
+      Codes codes[kWidth];
+      unrolled<kWidth>([&](int v) INLINED {
+        codes[v] = Codes(load_codes(panel_of(v) + (k * (kWordRow / F::kCodes)), v % kVectors));
+      });
+      for_each_sum([&](int v, int r, int place) INLINED {
+        const auto* parts = reinterpret_cast<const F::Part*>(left(r) + 1);
+        sums[v][r][place] =
+            codes[v].add_products(sums[v][r][place], parts + (place * layout.block) + k);
+      });
+    });
+  };
+
+  Vector totals[kWidth][kRows] = {};
   for (const std::byte* end = a + a_row; a != end; a += a_step, b += layout.block_size()) {
-    const auto left = [&](int r) { return reinterpret_cast<const RoundedBlock*>(a + (r * a_row)); };
-    unrolled<kVectors>([&](int v) INLINED {
-      WordVector sums[kPanels][kRows][kDigits];
-      const auto for_each_sum = [&](const auto& body) INLINED {
-        unrolled<kRows * kDigits>([&](int i) INLINED {
-          unrolled<kPanels>([&](int panel) INLINED {
-            WordVector& sum = sums[panel][i / kDigits][i % kDigits];
-            sum = body(sum, panel, left(i / kDigits), i % kDigits);
-          });
-        });
-      };
-      for_each_sum(
-          [](const WordVector& /*sum*/, int /*panel*/, const RoundedBlock* block, int place)
-              INLINED { return as_words(splat_word<kVnni>(&block->starts[place])); });
-      constexpr int kStep = kBlock != 0 ? kBlock : BlockLayout::kLeastBlock;
+    const auto start = [&](int r, int place) INLINED {
+      return as_words(splat_word<F::kVnni>(&left(r)->starts[place]));
+    };
+    Sums sums;
+    if constexpr (Codes::kSumsInHalves) {
       for (int64_t first = 0; first < layout.block; first += kStep) {
-        unrolled<kStep / kCodes>([&](int i) INLINED {
-          const std::byte* words = b + (first * (kWordRow / kCodes)) + (i * kWordRow);
-          CodeWord<kVnni, kBits> codes[kPanels];
-          unrolled<kPanels>([&](int panel) INLINED {
-            codes[panel] = CodeWord<kVnni, kBits>(load_codes(words + (panel * panel_size), v));
-          });
-          for_each_sum([&](const WordVector& sum, int panel, const RoundedBlock* block, int place)
-                           INLINED {
-                             const auto* digits = reinterpret_cast<const int8_t*>(block + 1);
-                             return codes[panel].add_products(
-                                 sum, digits + (place * layout.block) + first + (i * kCodes));
-                           });
+        Sums halves = {};
+        add_step(halves, first);
+        for_each_sum([&](int v, int r, int place) INLINED {
+          sums[v][r][place] =
+              add_short_products<false>(first == 0 ? start(r, place) : sums[v][r][place],
+                                        halves[v][r][place], hn::Set(Words(), 0x00010001));
         });
       }
-      unrolled<kPanels>([&](int panel) INLINED {
-        const std::byte* own = b + (panel * panel_size);
-        const Vector scales = load_numbers(own + layout.scales(), v, layout.has_halves);
-        Vector reals[kRows];
-        unrolled<kRows>([&](int r) INLINED {
-          reals[r] = hn::ConvertTo(Floats(), sums[panel][r][0]);
-          unrolled<kDigits - 1>([&](int i) INLINED {
-            reals[r] =
-                hn::MulAdd(reals[r], splat(256), hn::ConvertTo(Floats(), sums[panel][r][i + 1]));
-          });
+    } else {
+      for_each_sum([&](int v, int r, int place) INLINED { sums[v][r][place] = start(r, place); });
+      for (int64_t first = 0; first < layout.block; first += kStep) add_step(sums, first);
+    }
+    unrolled<kWidth>([&](int v) INLINED {
+      const auto numbers = [&](int64_t offset) INLINED {
+        return load_numbers(panel_of(v) + offset, v % kVectors, layout.has_halves);
+      };
+      const Vector scales = numbers(layout.scales());
+      Vector reals[kRows];
+      unrolled<kRows>([&](int r) INLINED {
+        reals[r] = hn::ConvertTo(Floats(), sums[v][r][0]);
+        unrolled<F::kParts - 1>([&](int i) INLINED {
+          reals[r] = hn::MulAdd(reals[r], splat(1 << F::kPartBits),
+                                hn::ConvertTo(Floats(), sums[v][r][i + 1]));
         });
-        if (layout.has_zeros) {
-          const Vector shift =
-              splat(layout.middle()) - load_numbers(own + layout.zeros(), v, layout.has_halves);
-          unrolled<kRows>(
-              [&](int r) INLINED { reals[r] = hn::MulAdd(shift, splat(left(r)->sum), reals[r]); });
-        }
-        unrolled<kRows>([&](int r) INLINED {
-          Vector& total = totals[v][panel][r];
-          total = hn::MulAdd(reals[r], scales * splat_word<kVnni>(&left(r)->scale), total);
-        });
+      });
+      if (layout.has_zeros) {
+        const Vector shift = splat(layout.middle()) - numbers(layout.zeros());
+        unrolled<kRows>(
+            [&](int r) INLINED { reals[r] = hn::MulAdd(shift, splat(left(r)->sum), reals[r]); });
+      }
+      unrolled<kRows>([&](int r) INLINED {
+        totals[v][r] =
+            hn::MulAdd(reals[r], scales * splat_word<F::kVnni>(&left(r)->scale), totals[v][r]);
       });
     });
   }
-  unrolled<kVectors * kPanels>([&](int i) INLINED {
-    const int64_t first = column + (i * kLanes);
+  unrolled<kWidth>([&](int v) INLINED {
+    const int64_t first = column + (v * kLanes);
     Vector tile[kRows][1];
-    unrolled<kRows>([&](int r) INLINED { tile[r][0] = totals[i % kVectors][i / kVectors][r]; });
+    unrolled<kRows>([&](int r) INLINED { tile[r][0] = totals[v][r]; });
     if (first >= p.columns) return;
     finish_tile(tile, p.finish, row, first, p.c, p.c_row_stride, kRows, p.columns - first);
   });
 }
 
-template <bool kVnni, int kBits, int kDigits, int kBlock>
+template <class F, int kBlock>
 void multiply_blocks(const BlockLayout& layout, const BlockProduct& p) {
-  constexpr int kRows = !kVnni ? 1 : kDigits == BlockMatMul::kExactDigits ? 2 : 4;
-  constexpr int kPanels = kVnni ? 2 : 1;
+  constexpr int kPanels = F::kVnni ? 2 : 1;
   for (int64_t column = 0; column < p.columns; column += kPanels * kPanelWidth) {
     const int64_t end = std::min(column + (kPanels * kPanelWidth), p.columns);
-    const auto tall = end - column > kPanelWidth
-                          ? multiply_panels<kVnni, kBits, kDigits, kRows, kPanels, kBlock>
-                          : multiply_panels<kVnni, kBits, kDigits, kRows, 1, kBlock>;
-    const int64_t whole = p.rows / kRows * kRows;
-    for (int64_t row = 0; row < whole; row += kRows) tall(layout, p, row, column);
+    const auto tall = end - column > kPanelWidth ? multiply_panels<F, F::kRows, kPanels, kBlock>
+                                                 : multiply_panels<F, F::kRows, 1, kBlock>;
+    const int64_t whole = p.rows / F::kRows * F::kRows;
+    for (int64_t row = 0; row < whole; row += F::kRows) tall(layout, p, row, column);
     for (int64_t first = column; first < end; first += kPanelWidth) {
       for (int64_t row = whole; row < p.rows; ++row) {
-        multiply_panels<kVnni, kBits, kDigits, 1, 1, kBlock>(layout, p, row, first);
+        multiply_panels<F, 1, 1, kBlock>(layout, p, row, first);
       }
     }
   }
 }
 
-template <bool kVnni, int kBits, int kDigits>
+template <class F>
 void multiply(const BlockLayout& layout, const BlockProduct& p) {
-  constexpr int kUsualBlock = kVnni || HWY_TARGET == HWY_AVX2 ? 32 : 0;
-  (layout.block == kUsualBlock ? multiply_blocks<kVnni, kBits, kDigits, kUsualBlock>
-                               : multiply_blocks<kVnni, kBits, kDigits, 0>)(layout, p);
+  constexpr int kUsualBlock = F::kVnni || HWY_TARGET == HWY_AVX2 ? 32 : 0;
+  (layout.block == kUsualBlock ? multiply_blocks<F, kUsualBlock> : multiply_blocks<F, 0>)(layout,
+                                                                                          p);
 }
 
 template <int kBits>
@@ -333,11 +393,22 @@ bool quantize(const BlockLayout& layout, const float* from, std::byte* to) {
   return true;
 }
 
+template <class F>
+BlockFunctions functions_in_form() {
+  const double speed =
+      F::kVnni ? 4. / F::kDigits : 8. / F::kBits / multiply_add_cost(Scaling::Int16);
+  return {.integer_bytes = F::kBytes,
+          .speed = F::kSuitsManyRows ? std::optional(speed) : std::nullopt,
+          .round_row = round_row<F>,
+          .multiply = multiply<F>,
+          .expand = expand<F::kBits>,
+          .quantize = quantize<F::kBits>};
+}
+
 template <int kBits, int kDigits>
 BlockFunctions functions_for() {
-  return {round_row<kDigits>,
-          has_vnni() ? multiply<kMayHaveVnni, kBits, kDigits> : multiply<false, kBits, kDigits>,
-          expand<kBits>, quantize<kBits>};
+  return has_vnni() ? functions_in_form<Form<kMayHaveVnni, kBits, kDigits>>()
+                    : functions_in_form<Form<false, kBits, kDigits>>();
 }
 
 BlockFunctions pick_blocks(int64_t bits, int64_t digits) {

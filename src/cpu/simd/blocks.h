@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "cpu/gemm.h"
 #include "graph/ops/blocks.h"
@@ -10,14 +11,14 @@
 namespace ingot::cpu {
 
 // One block of a row of the left operand, as a scale times integers. After this come their signed
-// bytes: first the most significant of each, and so on.
+// parts of 8 or 16 bits: first the most significant of each, and so on.
 struct alignas(16) RoundedBlock {
   float scale;
   float sum;                                  // of the integers
-  int32_t starts[BlockMatMul::kExactDigits];  // the sum of each digit, times -layout.middle()
+  int32_t starts[BlockMatMul::kExactDigits];  // the sum of each part, times -layout.middle()
 
-  static int64_t size(const BlockLayout& layout, int64_t digits) {
-    return static_cast<int64_t>(sizeof(RoundedBlock)) + (digits * layout.block);
+  static int64_t size(const BlockLayout& layout, int64_t integer_bytes) {
+    return static_cast<int64_t>(sizeof(RoundedBlock)) + (integer_bytes * layout.block);
   }
 };
 
@@ -34,6 +35,13 @@ struct BlockProduct {
 inline constexpr float kTooTinyToRound = 1e-20F;
 
 struct BlockFunctions {
+  int64_t rounded_row_size(const BlockLayout& layout) const {
+    return layout.blocks() * RoundedBlock::size(layout, integer_bytes);
+  }
+
+  int64_t integer_bytes;
+  // That of `multiply` over float32's, if it is the quicker way for many rows too.
+  std::optional<double> speed;
   // False if the row has a block that is not finite, or too tiny to scale.
   bool (*round_row)(const BlockLayout& layout, const float* row, std::byte* to);
   void (*multiply)(const BlockLayout& layout, const BlockProduct& product);

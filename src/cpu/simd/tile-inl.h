@@ -109,8 +109,9 @@ HWY_INLINE void add_pair(const float* a, const Vector (&b)[2][kVectors], Vector 
   const Vector even = splat_word<false>(a);
   const Vector odd = splat_word<false>(a + Widened::kOdds);
   unrolled<kVectors>([&](int v) INLINED {
-    sums[v] = as_floats(add_short_products<false>(as_words(sums[v]), as_words(plus<kWay>(b[1][v], even)),
-                                                  as_words(plus<kWay>(b[0][v], odd))));
+    sums[v] =
+        as_floats(add_short_products<false>(as_words(sums[v]), as_words(plus<kWay>(b[1][v], even)),
+                                            as_words(plus<kWay>(b[0][v], odd))));
   });
 }
 
@@ -153,7 +154,8 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     const auto of_column = [&](const void* values, int v) INLINED {
       return load(static_cast<const float*>(values) + strip.column + (v * kLanes), lanes(v));
     };
-    const bool is_scaled = kWay.word == Word::Shorts || (kFloats && (kPairs || p.scales != nullptr));
+    const bool is_scaled =
+        kWay.word == Word::Shorts || (kFloats && (kPairs || p.scales != nullptr));
     const float* pair_sums = strip.b + (p.depth * (kSteps / kWords) * kPanelWidth);
     if (kPairs) {
       for_each_sum([&](int r, int v) INLINED {

@@ -60,12 +60,13 @@ inline void widen_rows(const Product& given, Range rows, Range words, float* to,
         from[r] = skip + (p.a_table != nullptr ? p.a_table[(segment * p.rows) + row] + p.a_skip
                                                : p.a + (row * p.a_row_stride));
       });
-      for_each_vector(std::min(p.depth - skip, words.size() - k), [&](int64_t i, int64_t lanes) INLINED {
-        unrolled<kRows>([&](int r) INLINED {
-          float* evens = to + (r * Widened::kRowStride) + k + i;
-          widen<uint16_t>(load(from[r] + i, lanes), evens, evens + Widened::kOdds, sums[r]);
-        });
-      });
+      for_each_vector(
+          std::min(p.depth - skip, words.size() - k), [&](int64_t i, int64_t lanes) INLINED {
+            unrolled<kRows>([&](int r) INLINED {
+              float* evens = to + (r * Widened::kRowStride) + k + i;
+              widen<uint16_t>(load(from[r] + i, lanes), evens, evens + Widened::kOdds, sums[r]);
+            });
+          });
     }
     float pair_sums[kLanes];
     store(as_floats(hn::Neg(sums_of_lanes(sums))), pair_sums);
@@ -88,7 +89,8 @@ inline void fetch_share(const Product& p, const float* panels, int64_t words, in
 template <Way kWay>
 void multiply_widened(const Product& whole) {
   const int64_t depth = whole.segments * whole.depth;
-  if (whole.rows < Widened::kLeastRows || depth == 0) return multiply_strips<Way{Word::Bytes}>(whole);
+  if (whole.rows < Widened::kLeastRows || depth == 0)
+    return multiply_strips<Way{Word::Bytes}>(whole);
 
   float* rows = whole.scratch;
   float* panels = rows + (Widened::kRows * Widened::kRowStride);
@@ -111,7 +113,8 @@ void multiply_widened(const Product& whole) {
       p.rows = std::min(Widened::kRows, whole.rows - row);
       widen_rows(whole, {row, row + p.rows}, words, rows, scales);
       if (ahead != nullptr) {
-        fetch_share(whole, ahead, p.depth, ceil_div(whole.rows, Widened::kRows), row / Widened::kRows);
+        fetch_share(whole, ahead, p.depth, ceil_div(whole.rows, Widened::kRows),
+                    row / Widened::kRows);
       }
       p.c = whole.c + (row * p.c_row_stride);
       if (ends) p.finish = whole.finish.from(row, 0);
