@@ -9,6 +9,7 @@
 #include "cpu/backend.h"
 #include "cpu/encode.h"
 #include "cpu/simd/rows.h"
+#include "graph/ops/blocks.h"
 #include "graph/ops/views.h"
 
 namespace ingot::rules {
@@ -196,10 +197,18 @@ class Packer {
     if (const auto* product = s.op<MatMul>()) return pack(s, *product);
     if (const auto* conv = s.op<IntegerConv>()) return encode_exactly(s, *conv);
     if (const auto* attention = s.op<Attention>()) return round_operands(s, *attention);
+    if (const auto* product = s.op<BlockMatMul>()) return round_operands(s, *product);
     return std::nullopt;
   }
 
  private:
+  Replacement round_operands(Site& s, BlockMatMul op) const {
+    constexpr int64_t kFastDigits = 2;
+    if (op.digits <= kFastDigits || precision_ != Precision::Fast) return std::nullopt;
+    op.digits = kFastDigits;
+    return s.add(op, s.node().inputs);
+  }
+
   Replacement round_operands(Site& s, Attention op) const {
     if (op.may_round || precision_ != Precision::Fast ||
         cpu::multiply_add_cost(Scaling::Int16) > 0.5) {

@@ -109,16 +109,18 @@ class Quantizer {
 
 }  // namespace
 
-// a times weights in blocks => a times the same weights in F32
+// A product or a look-up with weights in blocks => one with the same weights in F32
 Replacement rules::expand_blocks(Site& s) {
   const auto* product = s.op<BlockMatMul>();
-  const Tensor* blocks = product != nullptr ? s.known(s.operand(1)) : nullptr;
-  if (blocks == nullptr || !product->epilogue.code.empty()) return std::nullopt;
-  const BlockLayout& layout = product->layout;
-  Tensor columns(DType::F32, {layout.columns, layout.depth});
-  for (int64_t n = 0; n < layout.columns; ++n) {
-    cpu::read_column(layout, blocks->data(), n, &columns.mutable_values<float>()[n * layout.depth]);
+  const auto* gather = s.op<BlockGather>();
+  const Tensor* blocks = product != nullptr || gather != nullptr ? s.known(s.operand(1)) : nullptr;
+  if (blocks == nullptr) return std::nullopt;
+  if (gather != nullptr) {
+    const ValueId table = s.constant(cpu::expand_weights(gather->layout, blocks->data()));
+    return s.add(Gather{0}, {table, s.operand(0)});
   }
+  if (!product->epilogue.code.empty()) return std::nullopt;
+  const Tensor columns = cpu::expand_weights(product->layout, blocks->data());
   const ValueId a = s.with_rank(s.operand(0), std::max<int64_t>(s.rank(s.operand(0)), 2));
   const ValueId weights = s.transpose(s.constant(columns), {1, 0});
   return s.reshape(s.add(MatMul(), {a, weights}), s.shape(s.result()));

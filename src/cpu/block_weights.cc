@@ -139,4 +139,12 @@ void read_column(const BlockLayout& layout, const std::byte* weights, int64_t co
   }
 }
 
+Tensor expand_weights(const BlockLayout& layout, const std::byte* weights) {
+  Tensor columns(DType::F32, {layout.columns, layout.depth});
+  for (int64_t n = 0; n < layout.columns; ++n) {
+    read_column(layout, weights, n, &columns.mutable_values<float>()[n * layout.depth]);
+  }
+  return columns;
+}
+
 }  // namespace ingot::cpu

@@ -24,5 +24,7 @@ BlockWeights pack_weights(BlockLayout layout, const Tensor& codes, const Tensor&
                           const Tensor* zeros);
 
 void read_column(const BlockLayout& layout, const std::byte* weights, int64_t column, float* to);
+// All of them, as [columns, depth].
+Tensor expand_weights(const BlockLayout& layout, const std::byte* weights);
 
 }  // namespace ingot::cpu

@@ -1,5 +1,7 @@
 #include "onnx/scope.h"
 
+#include "onnx/blocked.h"
+
 namespace ingot::importer {
 
 Scope::Scope(Session& session, Region& region) : session_(&session), region_(&region) {}
@@ -33,22 +35,37 @@ int64_t Scope::opset(const std::string& domain) const {
 
 const Scope& Scope::owner_of(const std::string& name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
-    if (scope->items_.contains(name)) return *scope;
+    if (scope->bindings_.contains(name)) return *scope;
   }
   throw InvalidModel("nothing makes the value {:?}", name);
 }
 
 bool Scope::has(const std::string& name) const {
-  return !name.empty() && owner_of(name).items_.at(name).has_value();
+  if (name.empty()) return false;
+  const auto& [item, matrix] = owner_of(name).bindings_.at(name);
+  return item || matrix != nullptr;
+}
+
+void Scope::bind(const std::string& name, BlockedMatrix matrix) {
+  bindings_[name] = {.matrix = std::make_shared<BlockedMatrix>(std::move(matrix))};
+}
+
+const BlockedMatrix* Scope::blocked(const std::string& name) const {
+  return owner_of(name).bindings_.at(name).matrix.get();
 }
 
 const Item& Scope::operator[](const std::string& name) {
   const Scope& owner = owner_of(name);
-  const std::optional<Item>& item = owner.items_.at(name);
+  const Binding& binding = owner.bindings_.at(name);
+  const std::optional<Item>& item = binding.item;
+  const auto keep = [&](Item own) -> const Item& {
+    return *(bindings_[name] = {std::move(own), binding.matrix}).item;
+  };
+  if (!item && binding.matrix != nullptr) return keep(binding.matrix->expanded(builder()));
   if (!item) throw InvalidModel("the caller left out the input {:?}", name);
   if (owner.region_ == region_) return *item;
   const auto capture = [&](ValueId value) { return region_->capture(value, *owner.region_); };
-  return *(items_[name] = item->mapped(capture));
+  return keep(item->mapped(capture));
 }
 
 }  // namespace ingot::importer

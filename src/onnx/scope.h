@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -16,6 +17,8 @@ struct Plugin;
 }
 
 namespace ingot::importer {
+
+struct BlockedMatrix;
 
 // What all the scopes of one import share.
 struct Session {
@@ -53,10 +56,19 @@ class Scope {
   bool has(const std::string& name) const;
   // As values of this scope's region.
   const Item& operator[](const std::string& name);
-  void bind(const std::string& name, Item item) { items_[name] = std::move(item); }
-  void bind_nothing(const std::string& name) { items_[name].reset(); }
+  void bind(const std::string& name, Item item) { bindings_[name] = {std::move(item)}; }
+  // It is expanded to an item when that is first asked for.
+  void bind(const std::string& name, BlockedMatrix matrix);
+  void bind_nothing(const std::string& name) { bindings_[name] = {}; }
+  // Null unless the name was bound to one.
+  const BlockedMatrix* blocked(const std::string& name) const;
 
  private:
+  struct Binding {
+    std::optional<Item> item;
+    std::shared_ptr<const BlockedMatrix> matrix;
+  };
+
   Scope(const Scope& from, Region& region, const Scope* outer, const Call* call);
   // The innermost that binds the name.
   const Scope& owner_of(const std::string& name) const;
@@ -66,7 +78,7 @@ class Scope {
   const Scope* outer_ = nullptr;
   const Call* call_ = nullptr;
   int depth_ = 0;
-  std::unordered_map<std::string, std::optional<Item>> items_;
+  std::unordered_map<std::string, Binding> bindings_;
 };
 
 }  // namespace ingot::importer

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "onnx/blocked.h"
 #include "onnx/control_flow.h"
 #include "onnx/custom_node.h"
 #include "onnx/proto.h"
@@ -101,6 +102,10 @@ void import_node(const NodeDef& def, Scope& scope) {
                       kMaxNodes);
   }
   OnnxNode node(def, scope);
+  const Session& session = scope.session();
+  const bool is_redefined = find_custom(*session.plugins, def) != nullptr ||
+                            find_function(*session.model, def) != nullptr;
+  if (!is_redefined && import_blocked(node)) return;
   Items results = results_of(node);
   for (int64_t i = 0; i < node.output_count(); ++i) {
     if (!node.has_output(i)) continue;
