@@ -165,7 +165,8 @@ TEST(Resize, NearestAndLinearInBothLayouts) {
   for_each_seed(40, [](Generator& g) {
     const bool is_linear = g.coin();
     const Ints axes = g.coin() ? Ints{1, 2} : Ints{3, 2};
-    Array y = g.array({2, g.size(20), g.size(20), g.size(70)});
+    Array y = g.coin() ? g.array({2, g.size(20), g.size(20), g.size(70)})
+                       : g.array({1, 2, g.size(5), g.integer(130, 600)});
     const Array x = y;
     Resize op{axes, {}, is_linear ? Resize::Filter::Linear : Resize::Filter::Floor};
     for (const int64_t axis : axes) {
@@ -189,8 +190,9 @@ TEST(Resize, NearestAndLinearInBothLayouts) {
 
 TEST(Sample, LinearWithZerosOutside) {
   for_each_seed(15, [](Generator& g) {
-    const Array x = g.array({2, g.integer(1, 5), g.integer(1, 9), g.integer(1, 9)});
-    const Array points = g.array({2, g.size(400), 2}, -2, 10);
+    const int64_t side = g.pick({9, 24});  // so that indices pass one byte
+    const Array x = g.array({2, g.size(20), g.integer(1, side), g.integer(1, side)});
+    const Array points = g.array({2, g.size(400), 2}, -2, side + 1);
     const auto expected = [&](Index i) {
       const double row = points[{i[0], i[2], 0}];
       const double column = points[{i[0], i[2], 1}];

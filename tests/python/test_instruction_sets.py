@@ -1,7 +1,9 @@
-"""A file that is compiled for this machine's best kernels gives right results on lesser ones."""
+"""Every instruction set gives right results, also from a file that was compiled for a better one."""
 
 import os
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +13,16 @@ from test_precision import NETWORKS, relative_error
 import ingot
 
 LESSER = {"avx512": ["avx512", "avx2", "baseline"], "avx2": ["baseline"]}
+OTHERS = LESSER.get(ingot.instruction_set().split("-")[0], [])
 
 
-@pytest.mark.parametrize("isa", LESSER.get(ingot.instruction_set().split("-")[0], []))
+@pytest.mark.parametrize("isa", [ingot.instruction_set(), *OTHERS])
+def test_large_operators_agree_with_onnxruntime(isa):
+    script = Path(__file__).with_name("large_operators.py")
+    subprocess.run([sys.executable, script], env=os.environ | {"INGOT_ISA": isa}, check=True)
+
+
+@pytest.mark.parametrize("isa", OTHERS)
 @pytest.mark.parametrize(
     ("name", "options", "error"),
     [

@@ -61,8 +61,9 @@ void blend_points(const float* x, TapTable table, int64_t count, float* y) {
       const int64_t entry = (tap * table.pitch) + i;
       const auto index = hn::LoadNOr(hn::Set(di, -1), di, table.indices + entry, width);
       const auto inside = hn::RebindMask(d, hn::Ge(index, hn::Zero(di)));
-      sum = hn::MulAdd(hn::LoadN(d, table.weights + entry, width),
-                       hn::MaskedGatherIndex(inside, d, x, hn::ZeroIfNegative(index)), sum);
+      // Not ZeroIfNegative, which on AVX2 looks at the sign of each byte of an integer.
+      const Vector values = hn::MaskedGatherIndex(inside, d, x, hn::Max(index, hn::Zero(di)));
+      sum = hn::MulAdd(hn::LoadN(d, table.weights + entry, width), values, sum);
     }
     hn::StoreN(sum, d, y + i, width);
   }
