@@ -13,14 +13,15 @@ namespace {
 
 // Points are tabulated this many at a time, and each table serves all channels.
 constexpr int64_t kPoints = 128;
+constexpr int64_t kChannels = 64;  // at a time, where they are blended side by side
 
 int64_t taps_along_axis(Sample::Filter filter) {
   return filter == Sample::Filter::Nearest ? 1 : (filter == Sample::Filter::Linear ? 2 : 4);
 }
 
-// The pixel that stands for one outside the image, or -1 for zero.
+// The pixel that stands for one outside the image, or -1 if there is none.
 int32_t pixel_outside(const Sample& op, int64_t pixel, int64_t extent) {
-  if (op.outside == Sample::Outside::Zero || extent == 0) return -1;
+  if (extent == 0) return -1;
   if (op.outside == Sample::Outside::Edge || extent == 1) {
     return static_cast<int32_t>(std::clamp<int64_t>(pixel, 0, extent - 1));
   }
@@ -50,10 +51,12 @@ void tabulate_axis(const Sample& op, const float* coordinates, int64_t step, int
   const int64_t taps = taps_along_axis(op.filter);
   std::array<float, kPoints> fractions;
   std::array<int32_t, kPoints> bases;
+  const Sample::Scale scale = op.scale;
+  for (int64_t i = 0; i < count; ++i) fractions[i] = coordinates[i * step];
   for (int64_t i = 0; i < count; ++i) {
-    float position = coordinates[i * step];
-    if (op.scale == Sample::Scale::Edges) position = (((position + 1) * size) - 1) / 2;
-    if (op.scale == Sample::Scale::Centres) position = (position + 1) / 2 * (size - 1);
+    float position = fractions[i];
+    if (scale == Sample::Scale::Edges) position = (((position + 1) * size) - 1) / 2;
+    if (scale == Sample::Scale::Centres) position = (position + 1) / 2 * (size - 1);
     bases[i] = pixel_below(position);
     fractions[i] = std::min(std::max(position - static_cast<float>(bases[i]), 0.0F), 1.0F);
   }
@@ -68,22 +71,29 @@ void tabulate_axis(const Sample& op, const float* coordinates, int64_t step, int
       const float distance = static_cast<float>(shift) - fractions[i];
       table.weights[tap][i] = taps == 4 ? cubic_weight(distance, -0.75F) : 1 - std::abs(distance);
     }
+    int32_t* pixels = table.pixels[tap].data();
     for (int64_t i = 0; i < count; ++i) {
       const int32_t pixel = bases[i] + shift;
-      table.pixels[tap][i] =
-          pixel >= 0 && pixel < extent ? pixel : pixel_outside(op, pixel, extent);
+      pixels[i] = static_cast<uint32_t>(pixel) < static_cast<uint32_t>(extent) ? pixel : -1;
+    }
+    for (int64_t i = 0; op.outside != Sample::Outside::Zero && i < count; ++i) {
+      if (pixels[i] < 0) pixels[i] = pixel_outside(op, bases[i] + shift, extent);
     }
   }
 }
 
-// An item is one point. The scratch holds the indices and the weights of a table.
-void sample(const Sample& op, const Blenders& blend, const Call& call, Range items,
-            std::byte* scratch) {
+// An item is one point. The scratch holds the indices and the weights of a table. If there is a
+// `turn`, the channels lie side by side, and their blends follow in the scratch.
+void sample(const Sample& op, const Blenders& blend, BlockFunction turn, const Call& call,
+            Range items, std::byte* scratch) {
   const TensorRef& x = call.in[0];
   const TensorRef& points = call.in[1];
   const int64_t axis_taps = taps_along_axis(op.filter);
   auto* indices = reinterpret_cast<int32_t*>(scratch);
   auto* weights = reinterpret_cast<float*>(indices + (call.values[0] * kPoints));
+  float* blends = weights + (call.values[0] * kPoints);
+  const int64_t channels = x.dim(1);
+  const int64_t pixel_step = turn != nullptr ? std::max<int64_t>(channels, 1) : 1;
   for_each_row(items, points.dim(1), [&](int64_t batch, Range part) {
     for (int64_t first = part.begin; first < part.end; first += kPoints) {
       const int64_t count = std::min(kPoints, part.end - first);
@@ -96,7 +106,7 @@ void sample(const Sample& op, const Blenders& blend, const Call& call, Range ite
                       points.as<float>() + (batch * points.stride(0)) + (first * points.stride(1)) +
                           (axis * points.stride(2)),
                       points.stride(1), count, x.dim(axis + 2), along);
-        const auto stride = static_cast<int32_t>(x.stride(axis + 2));
+        const auto stride = static_cast<int32_t>(x.stride(axis + 2) / pixel_step);
         // Backwards, because the first taps are both read and overwritten.
         for (int64_t tap = (taps * axis_taps) - 1; tap >= 0; --tap) {
           const int64_t from = tap % taps * kPoints;
@@ -108,10 +118,18 @@ void sample(const Sample& op, const Blenders& blend, const Call& call, Range ite
           }
         }
       }
-      for (int64_t c = 0; c < x.dim(1); ++c) {
-        blend.points(x.as<float>() + (batch * x.stride(0)) + (c * x.stride(1)),
-                     {indices, weights, taps, kPoints}, count,
-                     call.out[0].as<float>() + (((batch * x.dim(1)) + c) * points.dim(1)) + first);
+      const TapTable table{indices, weights, taps, kPoints};
+      for (int64_t c = 0; c < channels; c += turn != nullptr ? kChannels : 1) {
+        const float* from = x.as<float>() + (batch * x.stride(0)) + (c * x.stride(1));
+        float* to = call.out[0].as<float>() + (((batch * channels) + c) * points.dim(1)) + first;
+        if (turn == nullptr) {
+          blend.points(from, table, count, to);
+          continue;
+        }
+        const int64_t width = std::min(kChannels, channels - c);
+        blend.rows(from, table, {count, width, pixel_step, kChannels}, blends);
+        const Block turned = block_at(blends, 1, kChannels);
+        turn(&turned, block_at(to, points.dim(1)), width, count);
       }
     }
   });
@@ -262,14 +280,29 @@ void pool_regions(const RegionPool& op, const Blenders& blend, const Call& call,
 
 template <>
 void lower(const Sample& op, Lowering& l) {
-  const Operand x = l.dense_input(0);
+  Operand x = l.input(0);
   const Operand points = l.input(1);
   int64_t taps = 1;
   for (int64_t axis = 2; axis < x.rank(); ++axis) taps *= taps_along_axis(op.filter);
-  emit_items(l, {"Sample", {x, points}, {l.output(0)}, {taps}, taps * kPoints * 8},
+  // Gathering an element costs several times as much as transposing one.
+  const double reads =
+      4. * static_cast<double>(taps) * static_cast<double>(points.dim(1).typical());
+  BlockFunction turn = nullptr;
+  if (x.dim(1).typical() >= 4 &&
+      reads >= static_cast<double>(size_between(x.shape, 2, x.rank()).typical())) {
+    turn = copy_function(sizeof(float));
+    Ints order = identity_permutation(x.rank());
+    std::ranges::rotate(order.begin() + 1, order.begin() + 2, order.end());
+    x = l.dense(x.transposed(order)).transposed(inverse_permutation(order));
+  } else {
+    x = l.dense(x);
+  }
+  const int64_t scratch_bytes =
+      kPoints * ((2 * taps) + (turn != nullptr ? kChannels : 0)) * sizeof(float);
+  emit_items(l, {"Sample", {x, points}, {l.output(0)}, {taps}, scratch_bytes},
              points.dim(0) * points.dim(1), taps * (x.dim(1) + 8),
-             [op, blend = blenders()](const Call& call, Range items, std::byte* scratch) {
-               sample(op, blend, call, items, scratch);
+             [op, blend = blenders(), turn](const Call& call, Range items, std::byte* scratch) {
+               sample(op, blend, turn, call, items, scratch);
              });
 }
 
