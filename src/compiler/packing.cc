@@ -18,6 +18,7 @@ namespace {
 struct Choice {
   Encoding encoding = Encoding::Panels;
   Scaling scaling = Scaling::None;
+  bool has_halves = false;
 
   auto operator<=>(const Choice&) const = default;
 };
@@ -103,6 +104,22 @@ std::vector<Choice> choices_for(const Site& s, const Tensor& weights, Precision 
     return job.cycles(choice) * (choice.scaling != Scaling::None ? 1.05 : 1);
   });
   return choices;
+}
+
+// Whether an input [..., heads, past, size] comes back with another length, as a cache of keys
+// does.
+bool carries_cache(const Graph& graph) {
+  constexpr size_t kLeastRank = 4;
+  return std::ranges::any_of(graph.inputs, [&](ValueId input) {
+    const Shape& past = graph.type(input).shape;
+    if (past.size() < kLeastRank || past.end()[-2].is_constant()) return false;
+    return std::ranges::any_of(graph.outputs, [&](ValueId output) {
+      const Shape& present = graph.type(output).shape;
+      return present.size() == past.size() && present.back().is_constant() &&
+             present.back() == past.back() && present.end()[-3] == past.end()[-3] &&
+             present.end()[-2] != past.end()[-2];
+    });
+  });
 }
 
 // For weights that arrive with each run, as bound ones do. Those that were computed, as from
@@ -218,6 +235,17 @@ class Packer {
     return s.add(op, s.node().inputs);
   }
 
+  // Whether reading the weights takes most of a product's time. A decoder's mostly have one row.
+  bool waits_for_memory(const Site& s, const Tensor& weights) {
+    constexpr int64_t kFewRows = 4;
+    constexpr int64_t kLeastWeights = 1 << 16;
+    if (weights.size() < kLeastWeights || weights.dims().back() < kPanelWidth) return false;
+    const Shape& result = s.shape(s.result());
+    const Dim rows = element_count(std::span(result).first(result.size() - 1));
+    if (!decodes_) decodes_ = carries_cache(s.graph());
+    return (*decodes_ ? rows.bounds().lo : rows.typical()) <= kFewRows;
+  }
+
   template <class T>
   Replacement pack(Site& s, T op) {
     const Tensor* weights = s.known(s.operand(1));
@@ -235,7 +263,12 @@ class Packer {
       return std::nullopt;
     }
     Values inputs = s.node().inputs;
-    for (const Choice choice : choices_for(s, *weights, precision_)) {
+    std::vector<Choice> choices = choices_for(s, *weights, precision_);
+    if (std::is_same_v<T, MatMul> && choices[0].scaling != Scaling::Int16 &&
+        waits_for_memory(s, *weights)) {
+      choices.insert(choices.begin(), {.has_halves = true});
+    }
+    for (const Choice choice : choices) {
       const Replacement packed = encoded(s, groups, choice);
       if (!packed) continue;
       op.encoding = choice.encoding;
@@ -253,7 +286,8 @@ class Packer {
     const bool was_dropped = packed && s.known(*packed)->size() == 0;
     if (!is_new && !was_dropped) return packed;
     const Tensor& weights = *s.known(s.operand(1));
-    const std::optional<Tensor> tensor = choice.scaling != Scaling::None
+    const std::optional<Tensor> tensor = choice.has_halves ? cpu::encode_halves(weights)
+                                         : choice.scaling != Scaling::None
                                              ? cpu::encode_scaled(weights, tiling, choice.scaling)
                                              : cpu::encode_weights(weights, groups, tiling);
     if (tensor) packed = s.constant(*tensor);
@@ -261,6 +295,7 @@ class Packer {
   }
 
   Precision precision_;
+  std::optional<bool> decodes_;
   std::map<std::tuple<ValueId, int64_t, Choice, Ints>, Replacement> done_;
 };
 

@@ -118,6 +118,8 @@ void describe_product(Launch& launch, Storage storage) {
     launch.name += " int8";
     launch.flops = launch.flops * kBytesPerWord;
     launch.arithmetic = {"int8", 1 / byte_multiply_add_cost()};
+  } else if (is_in_halves(storage)) {
+    launch.name += " halves";
   }
 }
 
@@ -127,6 +129,7 @@ Multiplier::Multiplier(Storage storage, Epilogue epilogue)
       scaling_(scaling_functions(scaling_of(storage))),
       multiply_(storage == Storage::Bytes ? integer_product_function(Word::Bytes)
                                           : scaling_.multiply),
+      halves_(half_functions(storage == Storage::F16 ? DType::F16 : DType::BF16)),
       staging_place_(widening_words()) {}
 
 Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& columns,
@@ -136,7 +139,8 @@ Dim Multiplier::scratch_bytes(Storage storage, const Dim& rows, const Dim& colum
                ? 0
                : ceil_div(depth * columns, kPanelWidth) * kPanelWidth * sizeof(float);
   }
-  if (storage == Storage::Plain) return kPlainDepthBlock * kMostColumns * sizeof(float);
+  if (storage == Storage::Plain || is_in_halves(storage))
+    return kPlainDepthBlock * kMostColumns * sizeof(float);
   if (storage == Storage::Bytes) {
     return (widening_words() + (min(rows, kMostBlockRows) * kMostColumns)) * sizeof(float);
   }
@@ -257,9 +261,10 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
   const int64_t segments = left.segments;
   const int64_t depth = left.depth;
   const bool streams = is_packed && rows.size() <= kStreamingRows;
+  const bool widens = is_in_halves(storage_) && !streams;
   // Sums of bytes stay in registers to the end. The epilogue may then give a narrower dtype.
   const int64_t most_depth = storage_ == Storage::Bytes || streams ? segments * depth
-                             : is_packed                           ? kDepthBlock
+                             : is_packed && !widens                ? kDepthBlock
                                                                    : kPlainDepthBlock;
   const bool is_staged = storage_ == Storage::Bytes && epilogue_.has_rest();
   Product p = left;
@@ -285,7 +290,8 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
       p.a = left.a + (part.begin * left.a_depth_stride);
     }
     const auto panel_at = [&](int64_t column, int64_t row) {
-      return weights.data + (column / kPanelWidth * weights.column_stride) + (row * kPanelWidth);
+      return weights.data + (column / kPanelWidth * weights.column_stride) +
+             (row * weights.depth_stride);
     };
 
     for (int64_t column = columns.begin; column < columns.end; column += p.columns) {
@@ -296,7 +302,14 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
       p.c = is_staged ? p.scratch + staging_place_
                       : result.as<float>() + (rows.begin * p.c_row_stride) + shift + column;
       p.b_depth_stride = weights.depth_stride;
-      if (is_packed) {
+      if (widens) {
+        p.b = p.scratch;
+        p.b_depth_stride = kPanelWidth;
+        p.b_panel_stride = count * kPanelWidth;
+        for (int64_t n = 0; n < p.columns; n += kPanelWidth) {
+          halves_.widen(panel_at(column + n, k), count, p.scratch + (n * count));
+        }
+      } else if (is_packed) {
         p.b = panel_at(column, k);
         p.b_panel_stride = weights.column_stride;
         p.next_b = !is_last ? panel_at(column + p.columns, k)
@@ -315,7 +328,7 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
         }
       }
       p.finish = ends ? finish.from(rows.begin, shift + column) : Finish();
-      multiply_(p);
+      (is_in_halves(storage_) && streams ? halves_.multiply : multiply_)(p);
       if (!ends) continue;
       epilogue_.complete(call, rows, {shift + column, shift + column + p.columns}, task,
                          block_at(p.c, p.c_row_stride));

@@ -5,6 +5,7 @@
 
 #include "cpu/epilogue.h"
 #include "cpu/scaling.h"
+#include "cpu/simd/halves.h"
 #include "cpu/simd/rows.h"
 
 namespace ingot::cpu {
@@ -46,7 +47,7 @@ class Grid {
 };
 
 // Of the weights. Bytes are panels whose words hold four each, as do those of the left operand.
-enum class Storage : uint8_t { Plain, Panels, Balanced, Int16, Bytes };
+enum class Storage : uint8_t { Plain, Panels, Balanced, Int16, Bytes, F16, BF16 };
 
 template <class T>
 Storage storage_of(const T& op) {
@@ -59,14 +60,17 @@ constexpr Scaling scaling_of(Storage storage) {
   if (storage == Storage::Balanced) return Scaling::Balanced;
   return storage == Storage::Int16 ? Scaling::Int16 : Scaling::None;
 }
+constexpr bool is_in_halves(Storage storage) {
+  return storage == Storage::F16 || storage == Storage::BF16;
+}
 constexpr bool is_in_panels(Storage storage) {
-  return storage == Storage::Panels || storage == Storage::Bytes;
+  return storage == Storage::Panels || storage == Storage::Bytes || is_in_halves(storage);
 }
 
 // Names the launch and states its arithmetic. Its flops so far count one product a word.
 void describe_product(Launch& launch, Storage storage);
 
-// The right operand of a product. Scaled weights need no strides.
+// The right operand of a product. Strides count words, and scaled weights need none.
 struct Weights {
   const float* data = nullptr;
   int64_t depth_stride = kPanelWidth;
@@ -105,6 +109,7 @@ class Multiplier {
   Epilogue epilogue_;
   ScalingFunctions scaling_;
   ProductFunction multiply_;
+  HalfFunctions halves_;
   int64_t staging_place_;
   BlockFunction copy_ = copy_function(sizeof(float));
   ProductFunction multiply_narrow_ = row_functions().narrow_product;

@@ -5,6 +5,7 @@
 #include "core/checked.h"
 #include "cpu/items.h"
 #include "cpu/scaling.h"
+#include "cpu/simd/halves.h"
 #include "cpu/simd/winograd.h"
 
 namespace ingot::cpu {
@@ -120,6 +121,19 @@ Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tilin
 std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling, Scaling scaling) {
   return encode_blocks(weights, tiling, scaling, winograd_functions(tiling),
                        scaling_functions(scaling));
+}
+
+std::optional<Tensor> encode_halves(const Tensor& weights) {
+  const int64_t columns = weights.dims().back();
+  const int64_t depth = weights.size() / columns;
+  for (const DType dtype : {DType::BF16, DType::F16}) {
+    Tensor panels(dtype, {1, ceil_div(columns, kPanelWidth), depth, kPanelWidth});
+    if (half_functions(dtype).narrow(weights.values<float>().data(), depth, columns,
+                                     panels.mutable_data())) {
+      return panels;
+    }
+  }
+  return std::nullopt;
 }
 
 Tensor encode_exact(const Tensor& weights, const Tiling& tiling) {

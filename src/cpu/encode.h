@@ -13,6 +13,9 @@ Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tilin
 // None if these weights cannot be scaled without a risk to accuracy.
 std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling, Scaling scaling);
 
+// Panels of a matrix in BF16 or F16. None unless one of these holds every weight exactly.
+std::optional<Tensor> encode_halves(const Tensor& weights);
+
 // For an IntegerConv's Winograd encodings, from F32 weights that I8 could hold.
 Tensor encode_exact(const Tensor& weights, const Tiling& tiling);
 

@@ -37,7 +37,9 @@ class ProductKernel {
     const TensorRef& b = call.in[1];
     Weights weights{b.as<float>()};
     if (is_in_panels(multiplier_.storage())) {
-      weights = {weights.data + (piece.batch * b.stride(0)), kPanelWidth, b.stride(1)};
+      const int64_t share = is_in_halves(multiplier_.storage()) ? 2 : 1;  // of a word
+      weights = {weights.data + (piece.batch * b.stride(0)), kPanelWidth / share,
+                 b.stride(1) / share};
     }
     if (multiplier_.storage() == Storage::Plain) {
       weights = {weights.data + batch_offset(b, piece.batch), b.stride(-2), b.stride(-1)};
@@ -140,7 +142,10 @@ void lower(const MatMul& op, Lowering& l) {
     a = l.reshaped(a, {size_between(a.shape, 0, a.rank() - 1), a.dim(-1)});
   }
   if (is_float) {
-    lower_product("MatMul", a, b, storage_of(op), op.epilogue, l);
+    const Storage storage = b.dtype == DType::F32   ? storage_of(op)
+                            : b.dtype == DType::F16 ? Storage::F16
+                                                    : Storage::BF16;
+    lower_product("MatMul", a, b, storage, op.epilogue, l);
     return;
   }
   Launch launch{.name = "MatMul", .in = {a, b}, .out = {*l.output_rows(0).as_rows()}};

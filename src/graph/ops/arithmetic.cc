@@ -112,11 +112,11 @@ namespace {
 // Of F32, or of I8 that U8 multiplies. The depth counts words.
 void require_panels(Inference& in, DType dtype, const Dim& groups, const Dim& columns,
                     const Dim& depth) {
-  in.require_dtype(0, dtype == DType::I8 ? DType::U8 : dtype);
+  in.require_dtype(0, dtype == DType::I8 ? DType::U8 : DType::F32);
   in.require_dtype(1, dtype);
   in.require_rank(1, 4, 4);
   const Shape expected{groups, ceil_div(columns, kPanelWidth), depth,
-                       kPanelWidth * kBytesPerWord / size_of(dtype)};
+                       kPanelWidth * (dtype == DType::I8 ? kBytesPerWord : 1)};
   for (int64_t axis = 0; axis < 4; ++axis) {
     in.require_equal(in[1].dim(axis), expected[axis], "the sizes of the input and the weights");
   }
@@ -186,7 +186,9 @@ Types MatMul::infer(Inference& in) const {
   in.require_rank(0, 2);
   const TensorType& a = in[0];
   const TensorType& b = in[1];
-  in.require_dtype(1, a.dtype);
+  const bool has_halves = encoding == Encoding::Panels && scaling == Scaling::None &&
+                          (b.dtype == DType::F16 || b.dtype == DType::BF16);
+  if (!has_halves) in.require_dtype(1, a.dtype);
   if (is_storage_only(a.dtype) || size_of(a.dtype) < 4) {
     throw Unsupported("cannot multiply matrices of {}", a.dtype);
   }
@@ -201,7 +203,7 @@ Types MatMul::infer(Inference& in) const {
     }
     shape = in.broadcast(shape, {b.shape.begin(), b.shape.end() - 2});
   } else {
-    require_panels(in, DType::F32, 1, columns, a.dim(-1));
+    require_panels(in, has_halves ? b.dtype : DType::F32, 1, columns, a.dim(-1));
   }
   shape.push_back(a.dim(-2));
   shape.push_back(encoding == Encoding::Plain ? b.dim(-1) : columns);

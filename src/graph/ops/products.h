@@ -78,7 +78,8 @@ struct Tiling {
 };
 
 // a [..., M, K] times b, which is [K, N] or has a's rank and batch axes that broadcast with a's.
-// Both are F32, F64, I32, I64, U32 or U64; only F32 takes an encoding or an epilogue.
+// Both are F32, F64, I32, I64, U32 or U64; only F32 takes an encoding or an epilogue. Its unscaled
+// panels may be F16 or BF16.
 struct MatMul {
   static constexpr std::string_view kName = "MatMul";
   Encoding encoding = Encoding::Plain;
