@@ -267,18 +267,22 @@ HWY_NOINLINE void multiply_panels(const BlockLayout& given, const BlockProduct& 
 
 template <class F, int kBlock>
 void multiply_blocks(const BlockLayout& layout, const BlockProduct& p) {
-  constexpr int kPanels = F::kVnni ? 2 : 1;
-  for (int64_t column = 0; column < p.columns; column += kPanels * kPanelWidth) {
-    const int64_t end = std::min(column + (kPanels * kPanelWidth), p.columns);
-    const auto tall = end - column > kPanelWidth ? multiply_panels<F, F::kRows, kPanels, kBlock>
-                                                 : multiply_panels<F, F::kRows, 1, kBlock>;
-    const int64_t whole = p.rows / F::kRows * F::kRows;
-    for (int64_t row = 0; row < whole; row += F::kRows) tall(layout, p, row, column);
-    for (int64_t first = column; first < end; first += kPanelWidth) {
-      for (int64_t row = whole; row < p.rows; ++row) {
-        multiply_panels<F, 1, 1, kBlock>(layout, p, row, first);
+  constexpr int kTallPanels = F::kVnni ? 2 : 1;
+  // Older cores need two streams to read at full speed.
+  constexpr int kLonePanels = HWY_TARGET == HWY_AVX2 && F::kParts == 1 ? 2 : 1;
+  for (int64_t column = 0; column < p.columns; column += 2 * kPanelWidth) {
+    const int64_t end = std::min(column + (2 * kPanelWidth), p.columns);
+    const auto multiply_rows = [&]<int kRows, int kPanels>(int64_t first_row, int64_t end_row) {
+      const bool is_wide = end - column > kPanelWidth;
+      const auto tile = is_wide ? multiply_panels<F, kRows, kPanels, kBlock>
+                                : multiply_panels<F, kRows, 1, kBlock>;
+      for (int64_t first = column; first < end; first += kPanels * kPanelWidth) {
+        for (int64_t row = first_row; row < end_row; row += kRows) tile(layout, p, row, first);
       }
-    }
+    };
+    const int64_t whole = F::kRows == 1 ? 0 : p.rows / F::kRows * F::kRows;
+    multiply_rows.template operator()<F::kRows, kTallPanels>(0, whole);
+    multiply_rows.template operator()<1, kLonePanels>(whole, p.rows);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "cpu/simd/halves.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "core/checked.h"
 
@@ -54,6 +55,9 @@ constexpr int kVectors = 4;
 
 template <class Half, int kRows>
 HWY_NOINLINE void multiply_strip(const Product& p, int64_t row, int64_t column) {
+  constexpr int kAhead = 512;  // words
+  // The even and the odd columns of two vectors, which a shift and a mask give quickest.
+  constexpr bool kSplits = std::is_same_v<Half, hwy::bfloat16_t> && kLanes < kPanelWidth;
   const float* b[kVectors];
   unrolled<kVectors>([&](int v) INLINED {
     const int64_t n = column + (v * kLanes) < p.columns ? column + (v * kLanes) : column;
@@ -63,15 +67,27 @@ HWY_NOINLINE void multiply_strip(const Product& p, int64_t row, int64_t column) 
   Vector sums[kVectors][kRows] = {};
   for (int64_t k = 0; k < p.depth; ++k) {
     unrolled<kVectors>([&](int v) INLINED {
-      const Vector w = load_halves<Half>(b[v], k * kPanelWidth);
+      const float* words = b[kSplits ? v & ~1 : v] + (k * kPanelWidth / 2);
+      if (v * kLanes % kPanelWidth == 0) __builtin_prefetch(words + kAhead);
+      const auto half_of = [&](WordVector both) INLINED {
+        return v % 2 == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, hn::Set(Words(), ~0xFFFF));
+      };
+      const Vector w =
+          kSplits ? as_floats(half_of(as_words(load(words)))) : load_halves<Half>(words, 0);
       unrolled<kRows>([&](int r) INLINED {
         sums[v][r] = hn::MulAdd(splat(a[(r * p.a_row_stride) + k]), w, sums[v][r]);
       });
     });
   }
   Vector results[kVectors][kRows][1];
-  unrolled<kVectors * kRows>(
-      [&](int i) INLINED { results[i / kRows][i % kRows][0] = sums[i / kRows][i % kRows]; });
+  unrolled<kVectors * kRows>([&](int i) INLINED {
+    const int v = i / kRows;
+    const int r = i % kRows;
+    const Floats d;
+    results[v][r][0] = !kSplits     ? sums[v][r]
+                       : v % 2 == 0 ? hn::InterleaveWholeLower(d, sums[v & ~1][r], sums[v | 1][r])
+                                    : hn::InterleaveWholeUpper(d, sums[v & ~1][r], sums[v | 1][r]);
+  });
   for (int v = 0; v < kVectors && column < p.columns; ++v, column += kLanes) {
     finish_tile(results[v], p.finish, row, column, p.c, p.c_row_stride, kRows, p.columns - column);
   }

@@ -35,9 +35,7 @@ struct Way {
     return pairs ? 3 : 4;
   }
   // One row is bound by memory, which is quickest with several panels on their way.
-  constexpr int lone_row_vectors() const {
-    return HWY_REGISTERS >= 32 && !is_widened() ? 4 : most_vectors();
-  }
+  constexpr int lone_row_vectors() const { return is_widened() ? most_vectors() : 4; }
   constexpr int most_rows(int vectors) const {
     if (vectors > most_vectors()) return 1;
     if (HWY_ARCH_X86 && word == Word::Bytes && !has_vnni) return 4;
