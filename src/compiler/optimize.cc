@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kCustomPass = "custom";
 constexpr std::string_view kViews = "merge-views";
 
-std::vector<Pass> builtin_passes(const Module& module) {
+std::vector<Pass> builtin_passes(const Module& module, int threads) {
   using namespace rules;
   const Rewrite views{std::string(kViews), "Joins views, and drops those that change nothing",
                       merge_views};
@@ -54,7 +54,7 @@ std::vector<Pass> builtin_passes(const Module& module) {
        repeat_channels},
       {"nest-concats", "Makes a Concat inside one that extends it", nest_concats()},
       {"pack-weights", "Stores weights as the kernels read them fastest",
-       pack_weights(module.precision)},
+       pack_weights(module.precision, threads)},
   };
   if (module.device != Device::Cpu) {
     integers = bytes = encode = {};  // they suit only the CPU's kernels
@@ -111,7 +111,7 @@ void optimize_graph(Graph& graph, const Module& module, const RewriteOptions& op
 }  // namespace
 
 std::vector<Pass> passes_for(const Module& module, const RewriteOptions& options) {
-  std::vector<Pass> passes = builtin_passes(module);
+  std::vector<Pass> passes = builtin_passes(module, options.threads);
   if (!options.custom.empty()) passes.insert(passes.begin(), {kCustomPass, 1, options.custom});
   return passes;
 }

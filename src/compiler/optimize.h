@@ -32,6 +32,7 @@ struct RewriteOptions {
   std::set<std::string> disabled;
   // These come first and see the graph as it was imported. None is offered what they have built.
   std::vector<Rewrite> custom;
+  int threads = 1;  // that encode weights, which changes no result
 };
 
 // In the order in which they run. Some rules remember what they see, so a list serves one graph.

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "compiler/rules.h"
+#include "compiler/threads.h"
 #include "core/checked.h"
 #include "cpu/backend.h"
 #include "cpu/encode.h"
@@ -175,7 +176,7 @@ int64_t largest_sum(const Tensor& weights) {
 }
 
 // Gives Winograd weights to a convolution of bytes, where that is quicker and still exact.
-Replacement encode_exactly(Site& s, IntegerConv op) {
+Replacement encode_exactly(Site& s, IntegerConv op, const cpu::Spread& spread) {
   const Tensor* panels = s.known(s.operand(1));
   const std::optional<int64_t> channels = s.shape(s.operand(0)).back().known();
   if (op.encoding != Encoding::Panels || !op.suits_winograd() || panels == nullptr ||
@@ -197,7 +198,7 @@ Replacement encode_exactly(Site& s, IntegerConv op) {
     Tensor reals(DType::F32, bytes->dims());
     std::ranges::copy(bytes->values<int8_t>(), reals.mutable_values<float>().begin());
     Values inputs = s.node().inputs;
-    inputs[1] = s.constant(cpu::encode_exact(reals, Tiling(op.window, encoding)));
+    inputs[1] = s.constant(cpu::encode_exact(reals, Tiling(op.window, encoding), spread));
     return s.add(op, inputs);
   }
   return std::nullopt;
@@ -205,14 +206,14 @@ Replacement encode_exactly(Site& s, IntegerConv op) {
 
 class Packer {
  public:
-  explicit Packer(Precision precision) : precision_(precision) {}
+  Packer(Precision precision, int threads) : precision_(precision), spread_(spread_over(threads)) {}
 
   Replacement operator()(Site& s) {
     if (const auto* conv = s.op<Conv>()) {
       return s.known(s.operand(1)) != nullptr ? pack(s, *conv) : encode_late(s, *conv);
     }
     if (const auto* product = s.op<MatMul>()) return pack(s, *product);
-    if (const auto* conv = s.op<IntegerConv>()) return encode_exactly(s, *conv);
+    if (const auto* conv = s.op<IntegerConv>()) return encode_exactly(s, *conv, spread_);
     if (const auto* attention = s.op<Attention>()) return round_operands(s, *attention);
     if (const auto* product = s.op<BlockMatMul>()) return round_operands(s, *product);
     return std::nullopt;
@@ -286,21 +287,23 @@ class Packer {
     const bool was_dropped = packed && s.known(*packed)->size() == 0;
     if (!is_new && !was_dropped) return packed;
     const Tensor& weights = *s.known(s.operand(1));
-    const std::optional<Tensor> tensor = choice.has_halves ? cpu::encode_halves(weights)
-                                         : choice.scaling != Scaling::None
-                                             ? cpu::encode_scaled(weights, tiling, choice.scaling)
-                                             : cpu::encode_weights(weights, groups, tiling);
+    const std::optional<Tensor> tensor =
+        choice.has_halves ? cpu::encode_halves(weights, spread_)
+        : choice.scaling != Scaling::None
+            ? cpu::encode_scaled(weights, tiling, choice.scaling, spread_)
+            : cpu::encode_weights(weights, groups, tiling, spread_);
     if (tensor) packed = s.constant(*tensor);
     return packed;
   }
 
   Precision precision_;
+  cpu::Spread spread_;
   std::optional<bool> decodes_;
   std::map<std::tuple<ValueId, int64_t, Choice, Ints>, Replacement> done_;
 };
 
 }  // namespace
 
-Rule pack_weights(Precision precision) { return Packer(precision); }
+Rule pack_weights(Precision precision, int threads) { return Packer(precision, threads); }
 
 }  // namespace ingot::rules

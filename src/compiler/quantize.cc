@@ -5,6 +5,7 @@
 #include <map>
 
 #include "compiler/rules.h"
+#include "compiler/threads.h"
 #include "cpu/block_weights.h"
 #include "graph/ops/movement.h"
 #include "graph/subgraphs.h"
@@ -49,7 +50,7 @@ bool is_transpose(const Tensor& weights, const Tensor& table) {
 
 class Quantizer {
  public:
-  explicit Quantizer(int64_t bits) : bits_(bits) {}
+  Quantizer(int64_t bits, int threads) : bits_(bits), spread_(spread_over(threads)) {}
 
   Replacement operator()(Site& s) {
     if (const auto* gather = s.op<Gather>(); gather != nullptr && gather->axis == 0) {
@@ -97,13 +98,16 @@ class Quantizer {
     const auto [entry, is_new] = done_.try_emplace({value, is_table});
     if (is_new && is_finite(tensor)) {
       const float* data = tensor.values<float>().data();
-      entry->second = cpu::quantize_weights(layout, is_table ? cpu::block_at(data, 1, layout.depth)
-                                                             : cpu::block_at(data, layout.columns));
+      entry->second = cpu::quantize_weights(
+          layout,
+          is_table ? cpu::block_at(data, 1, layout.depth) : cpu::block_at(data, layout.columns),
+          spread_);
     }
     return entry->second ? &*entry->second : nullptr;
   }
 
   int64_t bits_;
+  cpu::Spread spread_;
   std::map<std::pair<ValueId, bool>, std::optional<cpu::BlockWeights>> done_;
 };
 
@@ -126,10 +130,10 @@ Replacement rules::expand_blocks(Site& s) {
   return s.reshape(s.add(MatMul(), {a, weights}), s.shape(s.result()));
 }
 
-void quantize_weights(Graph& graph, int64_t bits) {
+void quantize_weights(Graph& graph, int64_t bits, int threads) {
   graph = pruned(graph);
-  edit_subgraphs(graph, [&](Graph& body) { quantize_weights(body, bits); });
-  rewrite(graph, std::vector<Rule>{Quantizer(bits)});
+  edit_subgraphs(graph, [&](Graph& body) { quantize_weights(body, bits, threads); });
+  rewrite(graph, std::vector<Rule>{Quantizer(bits, threads)});
 }
 
 }  // namespace ingot

@@ -60,6 +60,6 @@ Replacement fuse_epilogue(Site& s);
 Replacement fuse_maps(Site& s);
 
 // packing.cc. Remembers what it has packed, so that shared weights stay shared within one pass.
-Rule pack_weights(Precision precision);
+Rule pack_weights(Precision precision, int threads);
 
 }  // namespace ingot::rules

@@ -3,6 +3,7 @@
 #include <hwy/base.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <vector>
 
@@ -65,28 +66,33 @@ std::vector<float> read_numbers(const BlockLayout& layout, const Tensor& tensor,
   return numbers;
 }
 
-std::optional<Tensor> quantized(const BlockLayout& layout, const Block& matrix) {
+std::optional<Tensor> quantized(const BlockLayout& layout, const Block& matrix,
+                                const Spread& spread) {
   const auto quantize = block_functions(layout.bits, 1).quantize;
   Tensor data(DType::U8, {layout.size()});
-  std::vector<float> panel(layout.blocks() * layout.block * kPanelWidth);
-  for (int64_t i = 0; i < layout.panels(); ++i) {
-    const int64_t first = i * kPanelWidth;
-    copy_to_panels(block_at(matrix.row<float>(0) + (first * matrix.column_stride),
-                            matrix.row_stride, matrix.column_stride),
-                   layout.depth, std::min(kPanelWidth, layout.columns - first), panel.data(), 0);
-    if (!quantize(layout, panel.data(), data.mutable_data() + (i * layout.panel_size()))) {
-      return std::nullopt;
+  const int64_t size = layout.blocks() * layout.block * kPanelWidth;
+  std::atomic<bool> fits = true;
+  spread(layout.panels(), 4. * size, [&](Range panels) {
+    std::vector<float> panel(size);
+    for (int64_t i = panels.begin; i < panels.end && fits; ++i) {
+      const int64_t first = i * kPanelWidth;
+      copy_to_panels(block_at(matrix.row<float>(0) + (first * matrix.column_stride),
+                              matrix.row_stride, matrix.column_stride),
+                     layout.depth, std::min(kPanelWidth, layout.columns - first), panel.data(), 0);
+      if (!quantize(layout, panel.data(), data.mutable_data() + (i * layout.panel_size())))
+        fits = false;
     }
-  }
-  return data;
+  });
+  return fits ? std::optional(data) : std::nullopt;
 }
 
 }  // namespace
 
-BlockWeights quantize_weights(BlockLayout layout, const Block& matrix) {
+BlockWeights quantize_weights(BlockLayout layout, const Block& matrix, const Spread& spread) {
   for (const bool has_halves : {true, false}) {
     layout.has_halves = has_halves;
-    if (std::optional<Tensor> data = quantized(layout, matrix)) return {layout, std::move(*data)};
+    if (std::optional<Tensor> data = quantized(layout, matrix, spread))
+      return {layout, std::move(*data)};
   }
   throw InvalidModel("weights that are not finite cannot be quantised");
 }

@@ -5,6 +5,7 @@
 
 #include "core/tensor.h"
 #include "cpu/block.h"
+#include "cpu/spread.h"
 #include "graph/ops/blocks.h"
 
 namespace ingot::cpu {
@@ -15,7 +16,7 @@ struct BlockWeights {
 };
 
 // `matrix` is K x N in F32, with finite weights. Picks the layout's `has_halves`.
-BlockWeights quantize_weights(BlockLayout layout, const Block& matrix);
+BlockWeights quantize_weights(BlockLayout layout, const Block& matrix, const Spread& spread);
 
 // From the columns one after the other, as ONNX Runtime stores them. Each has whole blocks of codes
 // in U8, and a scale for each block. Its zeros are floats too, or codes padded to whole bytes.

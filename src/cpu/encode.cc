@@ -1,6 +1,7 @@
 #include "cpu/encode.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/checked.h"
 #include "cpu/items.h"
@@ -10,6 +11,16 @@
 
 namespace ingot::cpu {
 namespace {
+
+constexpr double kCyclesPerWeight = 2;  // with the clearing of its page
+
+// In parts that start at a panel.
+void spread_columns(const Spread& spread, int64_t columns, int64_t rows,
+                    const std::function<void(Range)>& body) {
+  spread(ceil_div(columns, kPanelWidth), kCyclesPerWeight * rows * kPanelWidth, [&](Range panels) {
+    body({panels.begin * kPanelWidth, std::min(panels.end * kPanelWidth, columns)});
+  });
+}
 
 // K, of one plane.
 int64_t depth_of(const Tensor& weights, const Tiling& tiling) {
@@ -44,26 +55,30 @@ void write_winograd(const Tensor& weights, Range filters, const Tiling& tiling,
   const int64_t channels = weights.dims().end()[-2];
   const int64_t depth = depth_of(weights, tiling);
   const Ints places = places_of_taps(std::span(weights.dims()).first(tiling.pieces.size()), tiling);
-  std::vector<float> taps(9 * depth * kPanelWidth);
-  for (int64_t first = filters.begin; first < filters.end; first += kPanelWidth) {
+  constexpr int64_t kPanels = 4;  // at a time, as memory is slow for one line of each row
+  const int64_t panel_size = (tiling.axes.size() == 1 ? 3 : 9) * depth * kPanelWidth;
+  std::vector<float> taps(std::min(kPanels, ceil_div(filters.size(), kPanelWidth)) * panel_size);
+  for (int64_t first = filters.begin; first < filters.end; first += kPanels * kPanelWidth) {
+    const int64_t count = std::min(kPanels * kPanelWidth, filters.end - first);
     const float* from = &weights.values<float>()[first];
     for (const int64_t place : places) {
       copy_to_panels(block_at(std::exchange(from, from + (channels * columns)), columns), channels,
-                     std::min(kPanelWidth, filters.end - first),
-                     &taps[place * channels * kPanelWidth], 0);
+                     count, &taps[place * channels * kPanelWidth], panel_size);
     }
-    for (int64_t k = 0; k < depth; k += block_depth) {
-      transform.weights(&taps[k * kPanelWidth], depth * kPanelWidth,
-                        panels + (k / block_depth * block_stride), plane_blocks * block_stride,
-                        std::min(block_depth, depth - k) * kPanelWidth);
+    for (int64_t n = 0; n < count; n += kPanelWidth) {
+      for (int64_t k = 0; k < depth; k += block_depth) {
+        transform.weights(&taps[strip_at(n, panel_size) + (k * kPanelWidth)], depth * kPanelWidth,
+                          panels + (k / block_depth * block_stride), plane_blocks * block_stride,
+                          std::min(block_depth, depth - k) * kPanelWidth);
+      }
+      panels += tiling.planes() * plane_blocks * block_stride;
     }
-    panels += tiling.planes() * plane_blocks * block_stride;
   }
 }
 
 std::optional<Tensor> encode_blocks(const Tensor& weights, const Tiling& tiling, Scaling scaling,
                                     const WinogradFunctions& transform,
-                                    const ScalingFunctions& functions) {
+                                    const ScalingFunctions& functions, const Spread& spread) {
   const int64_t columns = weights.dims().back();
   const int64_t depth = depth_of(weights, tiling);
   const bool is_winograd = !tiling.axes.empty();
@@ -77,68 +92,87 @@ std::optional<Tensor> encode_blocks(const Tensor& weights, const Tiling& tiling,
   const int64_t block_size = is_apart ? layout.block_depth * kPanelWidth : layout.block_stride();
   const bool has_all_blocks = is_winograd || !is_apart;
   const int64_t panel_stride = block_size * (has_all_blocks ? layout.blocks : 1);
-  Tensor apart(DType::F32, {is_apart ? layout.panels * panel_stride : 0});
+  Tensor apart(DType::F32, {is_apart && is_winograd ? layout.panels * panel_stride : 0});
   float* floats = is_apart ? apart.mutable_values<float>().data() : to;
   if (is_winograd) {
-    write_winograd(weights, {0, columns}, tiling, transform, floats, layout.block_depth,
-                   layout.plane_blocks, block_size);
+    spread_columns(spread, columns, tiling.planes() * depth, [&](Range filters) {
+      write_winograd(weights, filters, tiling, transform,
+                     floats + strip_at(filters.begin, panel_stride), layout.block_depth,
+                     layout.plane_blocks, block_size);
+    });
   }
-  for (int64_t block = 0; block < layout.blocks; ++block) {
-    const int64_t first = block % layout.plane_blocks * layout.block_depth;
-    const int64_t count = std::clamp<int64_t>(depth - first, 0, layout.block_depth);
-    float* top = floats + (has_all_blocks ? block * block_size : 0);
-    if (!is_winograd) {
-      copy_to_panels(block_at(weights.values<float>().data() + (first * columns), columns), count,
-                     columns, top, panel_stride);
+  std::atomic<bool> is_safe = true;
+  spread(layout.blocks, kCyclesPerWeight * layout.block_depth * columns, [&](Range blocks) {
+    Tensor own(DType::F32, {has_all_blocks ? 0 : layout.panels * panel_stride});
+    for (int64_t block = blocks.begin; block < blocks.end && is_safe; ++block) {
+      const int64_t first = block % layout.plane_blocks * layout.block_depth;
+      const int64_t count = std::clamp<int64_t>(depth - first, 0, layout.block_depth);
+      float* top =
+          has_all_blocks ? floats + (block * block_size) : own.mutable_values<float>().data();
+      if (!is_winograd) {
+        copy_to_panels(block_at(weights.values<float>().data() + (first * columns), columns), count,
+                       columns, top, panel_stride);
+      }
+      if (!functions.weights(top, panel_stride, count, to, layout, block)) is_safe = false;
     }
-    if (!functions.weights(top, panel_stride, count, to, layout, block)) {
-      return std::nullopt;
-    }
-  }
-  return encoded;
+  });
+  return is_safe ? std::optional(encoded) : std::nullopt;
 }
 
 }  // namespace
 
-Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tiling) {
+Tensor encode_weights(const Tensor& weights, int64_t groups, const Tiling& tiling,
+                      const Spread& spread) {
   const int64_t columns = weights.dims().back() / groups;
   const int64_t panels = ceil_div(columns, kPanelWidth);
   const int64_t depth = depth_of(weights, tiling);
-  Tensor encoded(DType::F32, {groups, panels, tiling.planes() * depth, kPanelWidth});
-  float* to = encoded.mutable_values<float>().data();
-  for (int64_t g = 0; g < groups; ++g, to += encoded.size() / groups) {
-    if (tiling.axes.empty()) {
-      copy_to_panels(block_at(&weights.values<float>()[g * columns], groups * columns), depth,
-                     columns, to, depth * kPanelWidth);
-    } else {
-      write_winograd(weights, {g * columns, (g + 1) * columns}, tiling, winograd_functions(tiling),
-                     to, depth, 1, depth * kPanelWidth);
-    }
+  const int64_t rows = tiling.planes() * depth;
+  Tensor encoded(DType::F32, {groups, panels, rows, kPanelWidth});
+  float* group = encoded.mutable_values<float>().data();
+  for (int64_t g = 0; g < groups; ++g, group += encoded.size() / groups) {
+    spread_columns(spread, columns, rows, [&](Range part) {
+      float* to = group + (part.begin * rows);
+      const int64_t first = (g * columns) + part.begin;
+      if (tiling.axes.empty()) {
+        copy_to_panels(block_at(&weights.values<float>()[first], groups * columns), depth,
+                       part.size(), to, depth * kPanelWidth);
+      } else {
+        write_winograd(weights, {first, first + part.size()}, tiling, winograd_functions(tiling),
+                       to, depth, 1, depth * kPanelWidth);
+      }
+    });
   }
   return encoded;
 }
 
-std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling, Scaling scaling) {
+std::optional<Tensor> encode_scaled(const Tensor& weights, const Tiling& tiling, Scaling scaling,
+                                    const Spread& spread) {
   return encode_blocks(weights, tiling, scaling, winograd_functions(tiling),
-                       scaling_functions(scaling));
+                       scaling_functions(scaling), spread);
 }
 
-std::optional<Tensor> encode_halves(const Tensor& weights) {
+std::optional<Tensor> encode_halves(const Tensor& weights, const Spread& spread) {
   const int64_t columns = weights.dims().back();
   const int64_t depth = weights.size() / columns;
   for (const DType dtype : {DType::BF16, DType::F16}) {
     Tensor panels(dtype, {1, ceil_div(columns, kPanelWidth), depth, kPanelWidth});
-    if (half_functions(dtype).narrow(weights.values<float>().data(), depth, columns,
-                                     panels.mutable_data())) {
-      return panels;
-    }
+    const auto narrow = half_functions(dtype).narrow;
+    std::atomic<bool> is_exact = true;
+    spread_columns(spread, columns, depth, [&](Range part) {
+      if (is_exact &&
+          !narrow(block_at(&weights.values<float>()[part.begin], columns), depth, part.size(),
+                  panels.mutable_data() + (part.begin * depth * size_of(dtype)))) {
+        is_exact = false;
+      }
+    });
+    if (is_exact) return panels;
   }
   return std::nullopt;
 }
 
-Tensor encode_exact(const Tensor& weights, const Tiling& tiling) {
+Tensor encode_exact(const Tensor& weights, const Tiling& tiling, const Spread& spread) {
   return encode_blocks(weights, tiling, Scaling::Int16, winograd_functions(tiling, true),
-                       exact_functions())
+                       exact_functions(), spread)
       .value();
 }
 

@@ -25,19 +25,20 @@ void return_free_memory() {
 #endif
 }
 
-RewriteOptions rewrites_for(Module& module, const CompileOptions& options) {
-  return {options.disabled_rewrites, plugin_rewrites(options.import.plugins, module.symbols)};
+RewriteOptions rewrites_for(Module& module, const CompileOptions& options, int threads = 1) {
+  return {options.disabled_rewrites, plugin_rewrites(options.import.plugins, module.symbols),
+          threads};
 }
 
-Module compile_module(Module module, const CompileOptions& options) {
+Module compile_module(Module module, const CompileOptions& options, int threads) {
   module.precision = options.precision;
   module.device = options.device;
   if (options.observe) options.observe("import", module.graph);
   if (options.weight_bits != 0) {
     if (options.device != Device::Cpu) throw Unsupported("quantised weights are only for the cpu");
-    quantize_weights(module.graph, options.weight_bits);
+    quantize_weights(module.graph, options.weight_bits, threads);
   }
-  if (options.optimize) optimize(module, options.observe, rewrites_for(module, options));
+  if (options.optimize) optimize(module, options.observe, rewrites_for(module, options, threads));
   module.budget.bytes = options.max_workspace;
   // A GPU is fastest on the whole batch, so only a budget slices it there.
   if ((options.optimize && options.device == Device::Cpu) || options.max_workspace >= 0) {
@@ -56,9 +57,12 @@ bool makes_assumptions(const Module& module) {
 
 class EngineCompiler final : public Compiler {
  public:
-  EngineCompiler() = default;
-  EngineCompiler(Source source, CompileOptions options, std::optional<Cache> cache)
-      : file_(std::move(source)), options_(std::move(options)), cache_(std::move(cache)) {}
+  explicit EngineCompiler(int threads) : threads_(resolve_threads(threads)) {}
+  EngineCompiler(Source source, CompileOptions options, std::optional<Cache> cache, int threads)
+      : threads_(threads),
+        file_(std::move(source)),
+        options_(std::move(options)),
+        cache_(std::move(cache)) {}
 
   StoredModule compile_first() {
     StoredModule stored = compile(options_);
@@ -121,7 +125,7 @@ class EngineCompiler final : public Compiler {
     }
     result.graph.outputs = rename(module.graph.outputs);
     // A plug-in's rewrites have had their turn.
-    RewriteOptions rewrites = rewrites_for(result, options_);
+    RewriteOptions rewrites = rewrites_for(result, options_, threads_);
     for (const Rewrite& custom : rewrites.custom) rewrites.disabled.insert(custom.name);
     optimize(result, {}, rewrites);
     return_free_memory();
@@ -131,7 +135,7 @@ class EngineCompiler final : public Compiler {
  private:
   StoredModule compile(const CompileOptions& options) {
     const auto make = [&] {
-      return compile_module(import_onnx(file_->onnx(), options.import), options);
+      return compile_module(import_onnx(file_->onnx(), options.import), options, threads_);
     };
     std::string key =
         fmt::format("{} {} {}", build_fingerprint(), file_->digest(), fingerprint(options));
@@ -195,6 +199,7 @@ class EngineCompiler final : public Compiler {
     return is_news;
   }
 
+  int threads_;
   std::optional<OnnxFile> file_;
   CompileOptions options_;
   std::optional<Cache> cache_;
@@ -221,7 +226,8 @@ void require_within_budget(const Model& model) {
 std::shared_ptr<Model> open_onnx(Source source, const CompileOptions& options, int threads,
                                  std::optional<Cache> cache) {
   threads = resolve_threads(threads);
-  auto compiler = std::make_unique<EngineCompiler>(std::move(source), options, std::move(cache));
+  auto compiler =
+      std::make_unique<EngineCompiler>(std::move(source), options, std::move(cache), threads);
   try {
     StoredModule stored = compiler->compile_first();
     auto model = std::make_shared<Model>(std::move(stored), threads, std::move(compiler));
@@ -250,8 +256,10 @@ std::shared_ptr<Model> compile_model(Source source, const CompileOptions& option
 }
 
 std::shared_ptr<Model> compile_model(Module module, const CompileOptions& options, int threads) {
-  auto model = std::make_shared<Model>(StoredModule{compile_module(std::move(module), options)},
-                                       threads, std::make_unique<EngineCompiler>());
+  threads = resolve_threads(threads);
+  auto model =
+      std::make_shared<Model>(StoredModule{compile_module(std::move(module), options, threads)},
+                              threads, std::make_unique<EngineCompiler>(threads));
   require_within_budget(*model);
   return model;
 }
@@ -267,7 +275,8 @@ std::shared_ptr<Model> load_model(Source source, const CompileOptions& options, 
   }
   StoredModule stored = read_module(std::move(source.data), source.path);
   link_operators(stored.module, options.import.plugins);
-  return std::make_shared<Model>(std::move(stored), threads, std::make_unique<EngineCompiler>());
+  return std::make_shared<Model>(std::move(stored), threads,
+                                 std::make_unique<EngineCompiler>(threads));
 }
 
 std::vector<std::pair<std::string, std::string>> list_rewrites(const CompileOptions& options) {

@@ -35,6 +35,9 @@ Tensor encoded(const Tensor& w, const Window& window, int64_t groups, Encoding e
                Scaling scaling) {
   const Tiling tiling(window, encoding);
   if (scaling != Scaling::None) return cpu::encode_scaled(w, tiling, scaling).value();
+  if (window.rank() == 0 && encoding == Encoding::Panels) {
+    if (const std::optional<Tensor> halves = cpu::encode_halves(w)) return *halves;
+  }
   return encoding == Encoding::Plain ? w : cpu::encode_weights(w, groups, tiling);
 }
 

@@ -259,6 +259,8 @@ def encodings(encoder):
         ("groups", normal(1, 5, 3, 2), normal(3, 3, 1, 6), in_two_groups, "*-e2-*"),
         ("bytes", pixels, whole, convolved, "*"),
         ("matmul", normal(9, 10), normal(10, 17), np.matmul, "*"),
+        ("f16", normal(3, 10), np.float32(np.float16(normal(10, 17))), np.matmul, "*-e1-s0.*"),
+        ("bf16", normal(3, 10), np.round(normal(10, 17) * 32) / 32, np.matmul, "*-e1-s0.*"),
         ("deep", normal(1, 769), normal(769, 10), np.matmul, "*-s[12].*"),
         ("deep-line", normal(1, 3, 130), long_filters, convolved, "*-e2-s1.*"),
     ]:

@@ -23,14 +23,14 @@ HWY_INLINE Vector load_halves(const float* words, int64_t index) {
 }
 
 template <class Half>
-bool narrow(const float* matrix, int64_t depth, int64_t columns, std::byte* panels) {
+bool narrow(const Block& matrix, int64_t depth, int64_t columns, std::byte* panels) {
   constexpr int64_t kRows = 32;  // at a time, so that the matrix is read nearly in order
   const hn::Rebind<Half, Floats> d;
   for (int64_t first = 0; first < depth; first += kRows) {
     for (int64_t n = 0; n < round_up(columns, kPanelWidth); n += kLanes) {
       Half* to = reinterpret_cast<Half*>(panels) + strip_at(n, depth * kPanelWidth);
       for (int64_t k = first; k < std::min(first + kRows, depth); ++k) {
-        const Vector w = n < columns ? load(matrix + (k * columns) + n, columns - n) : splat(0);
+        const Vector w = n < columns ? load(matrix.row<float>(k) + n, columns - n) : splat(0);
         const auto halves = hn::DemoteTo(d, w);
         const auto is_kept = hn::And(hn::Eq(hn::PromoteTo(Floats(), halves), w), hn::IsFinite(w));
         if (!hn::AllTrue(Floats(), is_kept)) return false;

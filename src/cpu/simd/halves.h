@@ -10,8 +10,9 @@
 namespace ingot::cpu {
 
 struct HalfFunctions {
-  // Writes a dense matrix as panels. False if that would change a weight, or one is not finite.
-  bool (*narrow)(const float* matrix, int64_t depth, int64_t columns, std::byte* panels);
+  // Writes a matrix of dense rows as panels. False if that would change a weight, or one is not
+  // finite.
+  bool (*narrow)(const Block& matrix, int64_t depth, int64_t columns, std::byte* panels);
   // Rows of one panel, to F32.
   void (*widen)(const float* from, int64_t rows, float* to);
   // For a few dense rows. It reads halves where a Product has b.
