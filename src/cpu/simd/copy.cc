@@ -72,6 +72,31 @@ int64_t separate(const float* from, float* planes, int64_t stride, int64_t pixel
   return i;
 }
 
+// On AVX2, shuffles between the halves of a vector are slow, so loads put those in their places.
+HWY_INLINE void transpose_whole_square(const float* from, int64_t from_stride, float* to,
+                                       int64_t to_stride) {
+#if HWY_TARGET == HWY_AVX2
+  const Floats d;
+  const hn::Half<Floats> half;
+  unrolled<2>([&](int part) INLINED {
+    Vector v[4];
+    unrolled<4>([&](int i) INLINED {
+      const float* run = from + (i * from_stride) + (4 * part);
+      v[i] = hn::Combine(d, hn::LoadU(half, run + (4 * from_stride)), hn::LoadU(half, run));
+    });
+    const Vector evens[] = {hn::InterleaveLower(d, v[0], v[2]), hn::InterleaveUpper(d, v[0], v[2])};
+    const Vector odds[] = {hn::InterleaveLower(d, v[1], v[3]), hn::InterleaveUpper(d, v[1], v[3])};
+    unrolled<2>([&](int i) INLINED {
+      float* row = to + (((4 * part) + (2 * i)) * to_stride);
+      store(hn::InterleaveLower(d, evens[i], odds[i]), row);
+      store(hn::InterleaveUpper(d, evens[i], odds[i]), row + to_stride);
+    });
+  });
+#else
+  transpose_square(from, from_stride, to, to_stride, kLanes, kLanes);
+#endif
+}
+
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                int64_t columns) {
   int64_t first_row = 0;
@@ -86,7 +111,12 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
       const float* source = from + (c * from_stride) + r;
       float* target = to + (r * to_stride) + c;
       if (r + kLanes <= rows && c + kLanes <= columns) {
-        transpose_square(source, from_stride, target, to_stride, kLanes, kLanes);
+        transpose_whole_square(source, from_stride, target, to_stride);
+      } else if (HWY_TARGET == HWY_AVX2 && rows >= kLanes && columns >= kLanes) {
+        const int64_t up = std::max<int64_t>(r + kLanes - rows, 0);  // over the square before
+        const int64_t left = std::max<int64_t>(c + kLanes - columns, 0);
+        transpose_whole_square(source - (left * from_stride) - up, from_stride,
+                               target - (up * to_stride) - left, to_stride);
       } else {
         transpose_square(source, from_stride, target, to_stride, rows - r, columns - c);
       }
