@@ -105,7 +105,7 @@ double multiply_add_cost(Scaling scaling) {
   return !HWY_ARCH_X86 ? 1.5 : present().target == HWY_AVX3 ? 1 : 0.6;
 }
 
-bool widens_bytes() { return HWY_ARCH_X86 && !has_vnni(); }
+bool widens_bytes() { return present().target <= HWY_AVX2 && !has_vnni(); }
 
 double byte_multiply_add_cost() {
   return has_vnni() ? 0.25 : (widens_bytes() ? 1 : 1.3) * multiply_add_cost(Scaling::Int16);

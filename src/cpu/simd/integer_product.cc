@@ -48,7 +48,7 @@ void multiply_shorts(const Product& whole) {
 template <bool kVnni>
 ProductFunction pick_way(Word word) {
   if (word == Word::Bytes) {
-    if constexpr (HWY_ARCH_X86 && !kVnni) return multiply_widened<Way{Word::Bytes, true}>;
+    if constexpr (HWY_TARGET <= HWY_AVX2 && !kVnni) return multiply_widened<Way{Word::Bytes, true}>;
     return multiply_strips<Way{Word::Bytes, false, kVnni}>;
   }
   if constexpr (kVnni) {

@@ -35,10 +35,12 @@ struct Way {
     return pairs ? 3 : 4;
   }
   // One row is bound by memory, which is quickest with several panels on their way.
-  constexpr int lone_row_vectors() const { return is_widened() ? most_vectors() : 4; }
+  constexpr int lone_row_vectors() const {
+    return is_widened() || HWY_TARGET == HWY_SSE2 ? most_vectors() : 4;
+  }
   constexpr int most_rows(int vectors) const {
     if (vectors > most_vectors()) return 1;
-    if (HWY_ARCH_X86 && word == Word::Bytes && !has_vnni) return 4;
+    if (HWY_ARCH_X86 && !is_fused() && (word == Word::Bytes || HWY_REGISTERS >= 32)) return 4;
     if (HWY_REGISTERS >= 32) return vectors <= 2 ? 8 : 6;
     if (word == Word::Shorts) return 5;
     return is_fused() ? 6 : 4;

@@ -1,4 +1,4 @@
-// Exact products of bytes on an x86 CPU without VNNI, whose own instruction for them saturates.
+// Exact products of bytes on a CPU with AVX2 but no VNNI, whose own instruction for them saturates.
 //
 // Both operands are widened to 16 bits, a block at a time. That leaves room for sums of two, so all
 // steps are multiplied in pairs (see cpu/scaling.h): a word's even bytes with its odd ones.
