@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from ml_dtypes import bfloat16
 from onnx import TensorProto
 
 import ingot
@@ -260,7 +261,13 @@ def encodings(encoder):
         ("bytes", pixels, whole, convolved, "*"),
         ("matmul", normal(9, 10), normal(10, 17), np.matmul, "*"),
         ("f16", normal(3, 10), np.float32(np.float16(normal(10, 17))), np.matmul, "*-e1-s0.*"),
-        ("bf16", normal(3, 10), np.round(normal(10, 17) * 32) / 32, np.matmul, "*-e1-s0.*"),
+        (
+            "bf16",
+            normal(3, 10),
+            np.float32(normal(10, 17).astype(bfloat16)),
+            np.matmul,
+            "*-e1-s0.*",
+        ),
         ("deep", normal(1, 769), normal(769, 10), np.matmul, "*-s[12].*"),
         ("deep-line", normal(1, 3, 130), long_filters, convolved, "*-e2-s1.*"),
     ]:

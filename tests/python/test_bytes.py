@@ -182,3 +182,22 @@ def test_a_large_bias_of_a_depthwise_convolution_rounds_once():
         none=np.int8(0),
     )
     check(model, {"x": every_byte(np.uint8, 1, 4, 9, 9)}, oracle=reference)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_deep_integer_convolutions_are_exact(seed):
+    """Their taps straddle the blocks in which a CPU without VNNI widens them."""
+    rng = np.random.default_rng(seed)
+    groups, side, taps = (int(rng.choice(c)) for c in ([1, 1, 3], [5, 12, 19], [1, 3, 5]))
+    channels, filters = (int(rng.integers(1, top)) for top in (2000 // taps**2, 120))
+    x = rng.integers(256, size=(1, groups * channels, side, side), dtype=np.uint8)
+    w = rng.integers(-128, 128, (groups * filters, channels, taps, taps), np.int8)
+    text = f"""g (uint8{list(x.shape)} x) => (int32[] y) {{
+        y = ConvInteger<group = {groups}, strides = [2, 2], pads = [1, 1, 1, 1]>(x, w, zero)
+    }}"""
+    model = parse(text, w=w, zero=np.uint8(seed * 10))
+    padded = np.pad(np.float64(x[0]) - seed * 10, [(0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (taps, taps), (1, 2))[:, ::2, ::2]
+    parts = zip(np.split(np.float64(w), groups), np.split(windows, groups), strict=True)
+    sums = np.concatenate([np.tensordot(*part, [(1, 2, 3), (0, 3, 4)]) for part in parts])
+    assert_same(compiled(model).run({"x": x})["y"], np.int32(sums[None]))

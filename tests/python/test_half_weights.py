@@ -60,7 +60,9 @@ def test_many_rows_keep_floats():
     assert not has_halves(compiled(layer(weights_in(np.float16), rows=64)))
 
 
-@pytest.mark.parametrize(("step", "is_halved"), [("Concat<axis = 2>(past, past)", True), ("Neg(past)", False)])
+@pytest.mark.parametrize(
+    ("step", "is_halved"), [("Concat<axis = 2>(past, past)", True), ("Neg(past)", False)]
+)
 def test_a_model_with_a_cache_is_taken_to_decode(step, is_halved):
     text = f"""g (float[1, tokens, {DEPTH}] x, float[1, 2, length, 8] past)
         => (float[] y, float[] present) {{ y = MatMul(x, w)  present = {step} }}"""

@@ -1,4 +1,4 @@
-"""Every instruction set gives right results, also from a file that was compiled for a better one."""
+"""Every instruction set gives right results, also from a file compiled for a better one."""
 
 import os
 import subprocess

@@ -134,3 +134,20 @@ def test_sums_of_the_largest_bytes_do_not_saturate(operator):
     w = np.full((3000, 20) if operator == "MatMulInteger" else (20, 300, 3, 3), -128, np.int8)
     model = parse(f"g (uint8{list(shape)} x) => (int32[] y) {{ y = {operator}(x, w) }}", w=w)
     check(model, {"x": np.full(shape, 255, np.uint8)}, oracle=reference)
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "fast"}, {"weights": "int4"}])
+def test_any_number_of_threads_compiles_the_same_file(options, tmp_path):
+    model = parse(
+        """g (float[1, 96, 28, 28] x, float[1, 1000] row) => (float[] y, float[] z, float[] u) {
+          y = Conv<pads = [1, 1, 1, 1]>(x, filters)
+          z = MatMul(row, matrix)
+          u = MatMul(row, halves)
+        }""",
+        filters=weights(200, 96, 3, 3),
+        matrix=weights(1000, 700),
+        halves=np.float32(np.float16(weights(1000, 700))),
+    )
+    for threads in (1, 3):
+        compiled(model, threads=threads, **options).save(tmp_path / f"{threads}.ingot")
+    assert (tmp_path / "1.ingot").read_bytes() == (tmp_path / "3.ingot").read_bytes()
