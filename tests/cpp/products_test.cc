@@ -109,6 +109,23 @@ TEST(MatMul, ScaledWeights) {
   });
 }
 
+TEST(MatMul, WeightsInHalves) {
+  for_each_seed(30, [](Generator& g) {
+    const int64_t depth = g.size(g.pick({40, 700}));
+    const Array x = g.array({g.size(g.pick({4, 4, 20})), depth});
+    Array w = g.array({depth, g.size(150)});
+    // Eleven bits need F16, and eight fit BF16.
+    const double steps = g.pick({1024, 128});
+    for (double& value : w.values) value = std::round(value * steps) / steps / 8;
+    const Tensor panels = cpu::encode_halves(w.tensor()).value();
+    const MatMul op{.encoding = Encoding::Panels, .columns = w.dims.back()};
+    const auto build = [&](Builder& b, const Values& in) {
+      return b.add(op, {in[0], b.constant(panels)});
+    };
+    expect_result({x}, build, multiplied(x, w, DType::F32), 1e-5);
+  });
+}
+
 TEST(MatMul, BatchesBroadcast) {
   for_each_seed(25, [](Generator& g) {
     const int64_t depth = g.size(70);
@@ -130,9 +147,10 @@ TEST(MatMul, OtherDtypes) {
 
 TEST(IntegerMatMul, IsExact) {
   for_each_seed(25, [](Generator& g) {
-    const int64_t groups = g.size(30);
-    const int64_t columns = g.size(150);
-    const Array x = g.array({2, g.size(110), 4 * groups}, g.pick({0, 250}), 255, DType::U8);
+    const int64_t groups = g.size(g.pick({30, 30, 250}));
+    const int64_t columns = g.size(groups > 30 ? 40 : 150);
+    const Array x =
+        g.array({2, g.size(groups > 30 ? 40 : 110), 4 * groups}, g.pick({0, 250}), 255, DType::U8);
     const Array w = g.array({g.integer(1, 2), 4 * groups, columns}, -128, 127, DType::I8);
     const auto packed = [&](Index i) {
       const int64_t column = (i[1] * kPanelWidth) + (i[3] / 4);
