@@ -21,7 +21,7 @@ each missing operator with a node's name.
 - **8-bit floats and 4- and 2-bit types** can be moved, cast, quantised and dequantised.
 - **Strings, complex numbers and maps** are refused.
 - **Quantised weights** of DequantizeLinear are expanded to float32 when compiling. MatMulNBits
-  [runs from its packed weights](decoding.md#matmulnbits), and GatherBlockQuantized expands only the
+  [runs from its packed weights](decoding.md#matmulnbits-and-dequantizelinear), and GatherBlockQuantized expands only the
   rows that it picks. MatMulBnb4 runs in float32 on expanded weights. DynamicQuantizeLSTM rounds its
   activations to 8 bits in blocks of 32, where ONNX Runtime has one scale for a whole tensor.
 - **A sequence** whose length is known when compiling costs nothing. Any other is one buffer, which
