@@ -20,10 +20,11 @@ each missing operator with a node's name.
 - **float64** computes in float64. Operators with only a float32 kernel, such as Conv, refuse it.
 - **8-bit floats and 4- and 2-bit types** can be moved, cast, quantised and dequantised.
 - **Strings, complex numbers and maps** are refused.
-- **Quantised weights** of DequantizeLinear are expanded to float32 when compiling. MatMulNBits
-  [runs from its packed weights](decoding.md#matmulnbits-and-dequantizelinear), and GatherBlockQuantized expands only the
-  rows that it picks. MatMulBnb4 runs in float32 on expanded weights. DynamicQuantizeLSTM rounds its
-  activations to 8 bits in blocks of 32, where ONNX Runtime has one scale for a whole tensor.
+- **Quantised weights** in blocks, of MatMulNBits or DequantizeLinear,
+  [stay packed](decoding.md#matmulnbits-and-dequantizelinear). Other weights of DequantizeLinear are
+  expanded to float32 when compiling, and GatherBlockQuantized expands only the rows that it picks.
+  MatMulBnb4 runs in float32 on expanded weights. DynamicQuantizeLSTM rounds its activations to 8
+  bits in blocks of 32, where ONNX Runtime has one scale for a whole tensor.
 - **A sequence** whose length is known when compiling costs nothing. Any other is one buffer, which
   each insertion copies, except in a loop that only appends. SequenceAt needs
   the tensors of such a sequence to have one known rank.
