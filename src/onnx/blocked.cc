@@ -67,14 +67,14 @@ std::optional<BlockedMatrix> packed_matrix(const OnnxNode& node) {
     const ValueId numbers = b.cast(node.input(index), DType::F32);
     return Term(b, is_turned ? numbers : b.transpose(numbers, {1, 0}));
   };
-  const ValueId all_scales = by_column(1);
-  const ValueId all_zeros =
-      zeros != nullptr ? ValueId(by_column(2) + static_cast<double>(shift))
-                       : b.constant(Tensor::zeros(DType::F32, {layout.columns, layout.blocks()}));
-  scales = b.graph().constant(all_scales);
-  zeros = b.graph().constant(all_zeros);
-  if (scales == nullptr || zeros == nullptr) return std::nullopt;
-  if (!node.has_input(2) && shift != 0) zeros = nullptr;  // which stands for the middle
+  scales = b.graph().constant(by_column(1));
+  if (scales == nullptr) return std::nullopt;
+  if (zeros != nullptr) {
+    zeros = b.graph().constant(by_column(2) + static_cast<double>(shift));
+    if (zeros == nullptr) return std::nullopt;
+  } else if (shift == 0) {  // as no zeros would stand for the middle
+    zeros = b.graph().constant(b.constant(Tensor::zeros(DType::F32, scales->dims())));
+  }
   const DType result = node.element_type("output_dtype", node.dtype(1));
   return BlockedMatrix{
       cpu::pack_weights(layout, packed_codes(layout, *codes, is_turned, shift), *scales, zeros),

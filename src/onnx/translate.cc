@@ -84,13 +84,15 @@ Items items_of(const OnnxNode& node, const Values& values) {
   return items;
 }
 
-Items results_of(OnnxNode& node) {
+// None if the node has bound its output itself.
+std::optional<Items> results_of(OnnxNode& node) {
   if (const CustomOperator* custom = find_custom(*node.scope().session().plugins, node.def())) {
     return items_of(node, import_custom(node, *custom));
   }
   if (const FunctionDef* function = find_function(*node.scope().session().model, node.def())) {
     return call_function(*function, node);
   }
+  if (import_blocked(node)) return std::nullopt;
   const Operator* op = find_operator(node.def());
   if (op == nullptr) return call_standard_body(node);
   return op->import_items != nullptr ? op->import_items(node) : items_of(node, op->import(node));
@@ -102,15 +104,12 @@ void import_node(const NodeDef& def, Scope& scope) {
                       kMaxNodes);
   }
   OnnxNode node(def, scope);
-  const Session& session = scope.session();
-  const bool is_redefined = find_custom(*session.plugins, def) != nullptr ||
-                            find_function(*session.model, def) != nullptr;
-  if (!is_redefined && import_blocked(node)) return;
-  Items results = results_of(node);
+  std::optional<Items> results = results_of(node);
+  if (!results) return;
   for (int64_t i = 0; i < node.output_count(); ++i) {
     if (!node.has_output(i)) continue;
-    if (i >= std::ssize(results)) throw Unsupported("output {} is not supported", i);
-    scope.bind(def.outputs[i], std::move(results[i]));
+    if (i >= std::ssize(*results)) throw Unsupported("output {} is not supported", i);
+    scope.bind(def.outputs[i], std::move((*results)[i]));
   }
 }
 
