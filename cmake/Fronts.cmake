@@ -36,8 +36,10 @@ ingot_precompile_headers(ingot_cli)
 
 # The build folder's package is the module beside links to the sources.
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
-  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(NOT nanobind_DIR)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
 find_package(nanobind 3.1 CONFIG REQUIRED)
 set(package "${PROJECT_BINARY_DIR}/python/ingot")
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.cc)

@@ -21,7 +21,8 @@ def run(*command: str | Path) -> str:
 
 
 def configure_for(python: str | Path) -> None:
-    run("cmake", "-S", ROOT, "-B", BUILD, "-U", "*Python*", f"-DPython_EXECUTABLE={python}")
+    forget = ["-U", "*Python*", "-U", "SKBUILD*"]  # a wheel's build leaves the module's suffix
+    run("cmake", "-S", ROOT, "-B", BUILD, *forget, f"-DPython_EXECUTABLE={python}")
 
 
 def build_module(python: Path) -> None:
