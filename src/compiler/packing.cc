@@ -9,6 +9,7 @@
 #include "core/checked.h"
 #include "cpu/backend.h"
 #include "cpu/encode.h"
+#include "cpu/items.h"
 #include "cpu/simd/rows.h"
 #include "graph/ops/blocks.h"
 #include "graph/ops/views.h"
@@ -24,6 +25,28 @@ struct Choice {
   auto operator<=>(const Choice&) const = default;
 };
 
+// The share of a convolution's taps that are multiplied. Those of a dilated window often lie in the
+// padding for a whole tile of results, which then skips them.
+double share_of_taps(const Window& window, const Shape& image) {
+  constexpr int64_t kTileRows = 6;
+  double share = 1;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    const int64_t results = window.output[axis].typical();
+    if (window.dilations[axis] == 1 || results <= 0) continue;
+    const int64_t overhang = axis == window.rank() - 1 ? kTileRows - 1 : 0;
+    double multiplied = 0;
+    for (int64_t tap = 0; tap < window.kernel[axis]; ++tap) {
+      const int64_t first = (tap * window.dilations[axis]) - window.pads_before[axis].typical();
+      const int64_t inside =
+          cpu::steps_within({0, image[axis + 1].typical()}, first, window.strides[axis], results)
+              .size();
+      multiplied += inside > 0 ? std::min(inside + overhang, results) : 0;
+    }
+    share *= multiplied / window.kernel[axis] / results;
+  }
+  return share;
+}
+
 // A product of typical size, as one group of a convolution.
 struct Job {
   Job(const Site& s, int64_t depth) : result(s.shape(s.result())), channels(depth) {
@@ -34,6 +57,7 @@ struct Job {
     const Conv* conv = s.op<Conv>();
     if (conv == nullptr) return;
     window = conv->window;
+    direct_share = share_of_taps(window, s.shape(s.operand(0)));
     result.back() = floor_div(result.back(), conv->groups);
   }
 
@@ -41,6 +65,7 @@ struct Job {
   int64_t channels;
   Window window;
   bool is_of_bytes = false;
+  double direct_share = 1;
 
   // An estimate, in cycles of a core. It must not depend on the number of threads, as the choice
   // decides how results round.
@@ -68,7 +93,9 @@ struct Job {
       row_cost = ((is_int16 ? 400 : 200) * blocks) + (depth * (planes == 1 && pieces > 1 ? 10 : 6));
       if (is_of_bytes) row_cost = (100 * blocks) + depth;
     }
-    if (planes != 1) {
+    if (planes == 1) {
+      steps *= direct_share;
+    } else {
       constexpr double kElementCost = 7;  // of transforming, in multiply-adds
       constexpr double kCallCost = 600;   // for each tile and piece
       row_cost += (((round_up(channels, kPanelWidth) * pieces) + columns) * kElementCost) +

@@ -1,5 +1,6 @@
 // Finds activations and norms that an exporter has spelled out.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -50,14 +51,35 @@ std::optional<ValueId> inside_one_plus(const Site& s, ValueId value, Fn fn) {
   return args != nullptr ? std::optional(args->front()) : std::nullopt;
 }
 
-// sqrt(2 / pi) * (x + 0.044715 x^3)
+// The coefficients, from the constant on, if sums and products of x and numbers make the value.
+using Cubic = std::array<double, 4>;
+std::optional<Cubic> as_cubic(const Site& s, ValueId value, ValueId x, int most_depth = 6) {
+  if (value == x) return Cubic{0, 1};
+  if (const std::optional<double> number = s.number(value)) return Cubic{*number};
+  const Values* terms = s.arguments(value, Fn::Add);
+  const Values* args = terms != nullptr ? terms : s.arguments(value, Fn::Mul);
+  if (args == nullptr || most_depth == 0) return std::nullopt;
+  const std::optional<Cubic> a = as_cubic(s, args->front(), x, most_depth - 1);
+  const std::optional<Cubic> b = a ? as_cubic(s, args->back(), x, most_depth - 1) : std::nullopt;
+  if (!b) return std::nullopt;
+  Cubic result{};
+  for (size_t i = 0; i < result.size(); ++i) {
+    if (terms != nullptr) result[i] = (*a)[i] + (*b)[i];
+    for (size_t j = 0; terms == nullptr && j < result.size(); ++j) {
+      const double product = (*a)[i] * (*b)[j];
+      if (product == 0) continue;
+      if (i + j >= result.size()) return std::nullopt;
+      result[i + j] += product;
+    }
+  }
+  return result;
+}
+
+// sqrt(2 / pi) * (x + 0.044715 x^3), however it is factored
 bool is_gelu_cubic(const Site& s, ValueId value, ValueId x) {
-  const Factors outer(s, value);
-  const bool is_scaled =
-      outer.values.size() == 1 && is_about(outer.coefficient, std::sqrt(2 / std::numbers::pi));
-  const Values* terms = is_scaled ? s.arguments(outer.values[0], Fn::Add) : nullptr;
-  if (terms == nullptr || std::ranges::count(*terms, x) != 1) return false;
-  return Factors(s, (*terms)[(*terms)[0] == x ? 1 : 0]).are(0.044715, {x, x, x});
+  const double root = std::sqrt(2 / std::numbers::pi);
+  const std::optional<Cubic> cubic = as_cubic(s, value, x);
+  return cubic && std::ranges::equal(*cubic, Cubic{0, root, 0, root * 0.044715}, is_about);
 }
 
 // The activation that coefficient * x * gate is.

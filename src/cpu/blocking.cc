@@ -46,6 +46,17 @@ int64_t widening_words() {
   return widens_bytes() ? Widened::scratch_words(kMostColumns / kPanelWidth) : 0;
 }
 
+// Leaves out runs of scaled rows that are zero, as where a wide window lies in the padding.
+void add_past_zeros(ProductFunction multiply, const Product& p) {
+  constexpr int64_t kLeastRun = 8;  // as it breaks the tiles up
+  const RowScale* end = p.scales + p.rows;
+  for (const RowScale* first = p.scales; first != end;) {
+    const auto zeros = std::ranges::search_n(first, end, kLeastRun, 0.F, {}, &RowScale::inverse);
+    if (zeros.begin() != first) multiply(p.with_rows(first - p.scales, zeros.begin() - first));
+    first = std::find_if(zeros.end(), end, [](RowScale scale) { return scale.inverse != 0; });
+  }
+}
+
 }  // namespace
 
 Grid::Grid(int64_t batches, int64_t rows, int64_t columns, double depth, int threads,
@@ -234,17 +245,34 @@ void Multiplier::run_scaled(const Product& left, const float* weights, Range row
         p.b = weights_at(block, column);
         p.next_b = block + 1 < blocks.end ? p.b + layout.block_stride() : after;
         p.accumulates = block != 0;
-        // As where a wide window lies in the padding.
-        const auto is_zero = [](RowScale scale) { return scale.inverse == 0; };
-        const bool only_adds = p.accumulates && block + 1 != layout.blocks;
-        if (only_adds && std::all_of(p.scales, p.scales + p.rows, is_zero)) continue;
-        p.finish =
-            block + 1 == layout.blocks ? epilogue_.finish(call).from(rows.begin, column) : Finish();
-        multiply_(p);
+        const bool finishes = block + 1 == layout.blocks;
+        p.finish = finishes ? epilogue_.finish(call).from(rows.begin, column) : Finish();
+        p.accumulates && !finishes ? add_past_zeros(multiply_, p) : multiply_(p);
       }
       if (ends) epilogue_.complete(call, rows, {column, column + p.columns}, task);
     }
   });
+}
+
+void Multiplier::widen_weights(const float* first, const Weights& weights, Product& p) const {
+  const int64_t depth = p.segments * p.depth;
+  p.b = p.scratch;
+  p.b_panel_stride = depth * kPanelWidth;
+  for (int64_t n = 0; n < p.columns; n += kPanelWidth) {
+    halves_.widen(first + strip_at(n, weights.column_stride), depth, p.scratch + (n * depth));
+  }
+}
+
+void Multiplier::take_plain(const float* first, const Weights& weights, Product& p) const {
+  constexpr int64_t kMostRowsInPlace = 12;  // copying pays once several tiles read it
+  const bool stays =
+      weights.column_stride == 1 && p.columns % kPanelWidth == 0 && p.rows <= kMostRowsInPlace;
+  p.b = stays ? first : p.scratch;
+  p.b_depth_stride = stays ? weights.depth_stride : round_up(p.columns, kPanelWidth);
+  p.b_panel_stride = kPanelWidth;
+  if (stays) return;
+  const Block from = block_at(first, weights.depth_stride, weights.column_stride);
+  copy_(&from, block_at(p.b, p.b_depth_stride), p.segments * p.depth, p.columns);
 }
 
 void Multiplier::run(Product left, const Weights& weights, Range rows, Range columns, int64_t shift,
@@ -301,31 +329,19 @@ void Multiplier::run(Product left, const Weights& weights, Range rows, Range col
       p.c_row_stride = is_staged ? p.columns : result.stride(0);
       p.c = is_staged ? p.scratch + staging_place_
                       : result.as<float>() + (rows.begin * p.c_row_stride) + shift + column;
-      p.b_depth_stride = weights.depth_stride;
       if (widens) {
-        p.b = p.scratch;
-        p.b_depth_stride = kPanelWidth;
-        p.b_panel_stride = count * kPanelWidth;
-        for (int64_t n = 0; n < p.columns; n += kPanelWidth) {
-          halves_.widen(panel_at(column + n, k), count, p.scratch + (n * count));
-        }
+        widen_weights(panel_at(column, k), weights, p);
       } else if (is_packed) {
         p.b = panel_at(column, k);
+        p.b_depth_stride = weights.depth_stride;
         p.b_panel_stride = weights.column_stride;
-        p.next_b = !is_last ? panel_at(column + p.columns, k)
-                   : ends   ? panel_at(next_column, 0)
-                            : panel_at(columns.begin, k + count);
-        if (streams) p.next_b = nullptr;
+        p.next_b = streams    ? nullptr
+                   : !is_last ? panel_at(column + p.columns, k)
+                   : ends     ? panel_at(next_column, 0)
+                              : panel_at(columns.begin, k + count);
       } else {
-        p.b = weights.data + (k * weights.depth_stride) + (column * weights.column_stride);
-        p.b_panel_stride = kPanelWidth;
-        // Copying pays once several tiles read it.
-        if (weights.column_stride != 1 || p.columns % kPanelWidth != 0 || p.rows > 12) {
-          const Block from = block_at(p.b, weights.depth_stride, weights.column_stride);
-          p.b = p.scratch;
-          p.b_depth_stride = round_up(p.columns, kPanelWidth);
-          copy_(&from, block_at(p.b, p.b_depth_stride), count, p.columns);
-        }
+        take_plain(weights.data + (k * weights.depth_stride) + (column * weights.column_stride),
+                   weights, p);
       }
       p.finish = ends ? finish.from(rows.begin, shift + column) : Finish();
       (is_in_halves(storage_) && streams ? halves_.multiply : multiply_)(p);

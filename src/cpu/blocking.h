@@ -104,6 +104,9 @@ class Multiplier {
                   const Task& task) const;
   void run_scaled(const Product& left, const float* weights, Range rows, Range columns,
                   const Call& call, const Task& task) const;
+  // These set the product's b, for the block of the weights that starts at `first`.
+  void widen_weights(const float* first, const Weights& weights, Product& p) const;
+  void take_plain(const float* first, const Weights& weights, Product& p) const;
 
   Storage storage_;
   Epilogue epilogue_;

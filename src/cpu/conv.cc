@@ -60,7 +60,8 @@ class ConvKernel {
     auto* zeros = reinterpret_cast<float*>(table + (segments_.count * segments_.most_rows));
     const int64_t zero_count = segments_.taps * channels_ * groups_;
     const bool is_bytes = multiplier_.storage() == Storage::Bytes;
-    std::memset(zeros, is_bytes ? *call.in[2].as<uint8_t>() : 0, zero_count * sizeof(float));
+    const uint8_t padding = is_bytes ? *call.in[2].as<uint8_t>() : 0;
+    std::memset(zeros, padding, zero_count * sizeof(float));
 
     for_each_block(piece.rows, multiplier_.block_rows(), [&](Range rows) {
       fill_table(call, rows, table, zeros, zeros + zero_count);
@@ -74,7 +75,8 @@ class ConvKernel {
         multiplier_.run({.depth = segments_.taps * channels_,
                          .a_table = table,
                          .segments = segments_.count,
-                         .a_skip = g * channels_},
+                         .a_skip = g * channels_,
+                         .a_zeros = padding == 0 ? zeros : nullptr},
                         weights, rows, piece.columns, g * filters_, call, task);
       }
     });

@@ -1,6 +1,7 @@
 #include "cpu/encode.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "core/checked.h"
@@ -46,6 +47,21 @@ Ints places_of_taps(std::span<const int64_t> kernel, const Tiling& tiling) {
   return places;
 }
 
+// Through a buffer, as memory is slow to take a little of each of many planes.
+void write_planes(const Tiling& tiling, const WinogradFunctions& transform, const float* taps,
+                  int64_t tap_stride, float* planes, int64_t plane_stride, int64_t count) {
+  constexpr int64_t kRun = 31 * kPanelWidth;
+  constexpr int64_t kMostPlanes = 36;
+  alignas(64) std::array<float, kMostPlanes * kRun> runs;
+  for (int64_t first = 0; first < count; first += kRun) {
+    const int64_t size = std::min(kRun, count - first);
+    transform.weights(taps + first, tap_stride, runs.data(), kRun, size);
+    for (int64_t plane = 0; plane < tiling.planes(); ++plane) {
+      std::copy_n(&runs[plane * kRun], size, planes + (plane * plane_stride) + first);
+    }
+  }
+}
+
 // Each panel of these filters gets its planes, in blocks of `block_depth` that lie `block_stride`
 // apart.
 void write_winograd(const Tensor& weights, Range filters, const Tiling& tiling,
@@ -56,20 +72,23 @@ void write_winograd(const Tensor& weights, Range filters, const Tiling& tiling,
   const int64_t depth = depth_of(weights, tiling);
   const Ints places = places_of_taps(std::span(weights.dims()).first(tiling.pieces.size()), tiling);
   constexpr int64_t kPanels = 4;  // at a time, as memory is slow for one line of each row
-  const int64_t panel_size = (tiling.axes.size() == 1 ? 3 : 9) * depth * kPanelWidth;
+  const int64_t pieces = tiling.piece_count();
+  const int64_t tap_stride = (depth | 1) * kPanelWidth;  // so that taps share no set of the cache
+  const int64_t panel_size = (tiling.axes.size() == 1 ? 3 : 9) * tap_stride;
   std::vector<float> taps(std::min(kPanels, ceil_div(filters.size(), kPanelWidth)) * panel_size);
   for (int64_t first = filters.begin; first < filters.end; first += kPanels * kPanelWidth) {
     const int64_t count = std::min(kPanels * kPanelWidth, filters.end - first);
     const float* from = &weights.values<float>()[first];
     for (const int64_t place : places) {
+      float* to = &taps[(place / pieces * tap_stride) + (place % pieces * channels * kPanelWidth)];
       copy_to_panels(block_at(std::exchange(from, from + (channels * columns)), columns), channels,
-                     count, &taps[place * channels * kPanelWidth], panel_size);
+                     count, to, panel_size);
     }
     for (int64_t n = 0; n < count; n += kPanelWidth) {
       for (int64_t k = 0; k < depth; k += block_depth) {
-        transform.weights(&taps[strip_at(n, panel_size) + (k * kPanelWidth)], depth * kPanelWidth,
-                          panels + (k / block_depth * block_stride), plane_blocks * block_stride,
-                          std::min(block_depth, depth - k) * kPanelWidth);
+        write_planes(tiling, transform, &taps[strip_at(n, panel_size) + (k * kPanelWidth)],
+                     tap_stride, panels + (k / block_depth * block_stride),
+                     plane_blocks * block_stride, std::min(block_depth, depth - k) * kPanelWidth);
       }
       panels += tiling.planes() * plane_blocks * block_stride;
     }

@@ -5,6 +5,18 @@
 namespace ingot::cpu {
 namespace {
 
+constexpr int64_t kRowsAhead = 8;
+
+// The start of a row, as the processor cannot foresee which one of a large table comes next.
+template <class T>
+void fetch_row(const T* table, int64_t index, int64_t extent, int64_t length) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  if (index < 0 || index >= extent) return;
+  for (int64_t i = 0; i < std::min(length, 4 * kLine); i += kLine) {
+    __builtin_prefetch(table + (index * length) + i);
+  }
+}
+
 // The data is [outer..., extent, inner...], with at least one inner axis. An item is one index at
 // one outer position.
 template <class T>
@@ -28,6 +40,7 @@ void gather(const Call& call, int64_t axis, Range items) {
     if (rows == 1 && step == 1 && stride == length) {
       // Neighbouring rows, as windows pick them, go in one copy.
       for (int64_t i = picks.begin; i < picks.end;) {
+        fetch_row(from, indices[std::min(i + kRowsAhead, picks.end - 1)], extent, length);
         const int64_t first = resolve_index(indices[i++], extent);
         int64_t end = first + 1;
         for (; i < picks.end && end < extent && indices[i] == end; ++i) ++end;

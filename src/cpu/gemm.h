@@ -63,6 +63,7 @@ struct Product {
   const float* const* a_table = nullptr;
   int64_t segments = 1;
   int64_t a_skip = 0;
+  const float* a_zeros = nullptr;  // the entry of segments that add nothing, as padding does
 
   // Element [k, n] is at k * b_depth_stride + n / kPanelWidth * b_panel_stride + n % kPanelWidth.
   // Whole panels must be readable.
@@ -83,6 +84,17 @@ struct Product {
   Finish finish;
 
   float* scratch = nullptr;  // for bytes that are widened
+
+  // The same for only some of its scaled rows.
+  Product with_rows(int64_t first, int64_t count) const {
+    Product part = *this;
+    part.rows = count;
+    part.a += first * a_row_stride;
+    part.scales += first;
+    part.c += first * c_row_stride;
+    part.finish = finish.from(first, 0);
+    return part;
+  }
 };
 
 // The blocks in which a CPU without VNNI widens bytes to 16 bits, and their layout in the scratch.

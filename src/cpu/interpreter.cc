@@ -7,6 +7,8 @@ namespace {
 
 constexpr int64_t kMaxOperands = kMaxProgramInputs + (2 * kMaxProgramLength);
 
+constexpr int64_t kLeastCostlyRow = 8;
+
 bool is_transcendental(Fn fn) { return fn == Fn::Pow || (fn >= Fn::Exp && fn <= Fn::Silu); }
 
 bool is_one_row(const Block& block, int64_t rows, int64_t columns) {
@@ -18,10 +20,8 @@ constexpr int kResult = -1;
 // Whether the step's function can take the block as that argument, or as its result.
 bool suits(const auto& step, int argument, const Block& block, int64_t rows, int64_t columns) {
   if (columns == 1 && rows == 1) return true;
-  if (step.requantization) {
-    return block.column_stride == 1 &&
-           (columns > kRequantizedAtOnce / 2 || is_one_row(block, rows, columns));
-  }
+  if (columns < step.least_row && !is_one_row(block, rows, columns)) return false;
+  if (step.requantization) return block.column_stride == 1;
   const bool may_repeat =
       step.takes_blocks ? argument != kResult : argument == 1 && step.arity == 2;
   return (block.column_stride == 1 || (may_repeat && block.column_stride == 0)) &&
@@ -65,6 +65,7 @@ int64_t Interpreter::add_step(Fn fn, DType result, std::span<const int64_t> args
     return add_step(fn, result, {&wide, 1}, dtypes);
   }
   std::ranges::copy(args, step.args.begin());
+  if (is_transcendental(fn)) step.least_row = kLeastCostlyRow;
   steps_.push_back(step);
   dtypes.push_back(result);
   cycles_ += (step.takes_blocks ? 0.1 : 0.5) * (is_transcendental(fn) ? 6 : 1);
@@ -100,7 +101,8 @@ bool Interpreter::add_requantization(const Program& program, std::span<const Inp
   requantize_ = requantize_function();
   steps_.push_back({.arity = found->other ? 2 : 1,
                     .args = {operands[found->x], operands[found->other.value_or(0)]},
-                    .requantization = std::make_shared<const Requantization>(*found)});
+                    .requantization = std::make_shared<const Requantization>(*found),
+                    .least_row = (kRequantizedAtOnce / 2) + 1});
   operands.insert(operands.end(), found->instructions, std::ssize(dtypes));
   dtypes.push_back(found->gives_floats ? DType::F32 : DType::U8);
   cycles_ += found->other ? 0.4 : 0.2;

@@ -39,6 +39,7 @@ class Interpreter {
     std::array<int64_t, kMostArguments> args{};
     int64_t target = 0;                                    // a register
     std::shared_ptr<const Requantization> requantization;  // in place of the function
+    int64_t least_row = 0;  // shorter ones are joined first, as they would waste much of a vector
   };
   struct Element {
     int64_t size = 0;

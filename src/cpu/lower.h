@@ -6,9 +6,9 @@
 
 namespace ingot::cpu {
 
-// Specialised for each of KernelOps, beside its kernel.
+// Specialised for each of KernelOps, beside its kernel. Cold code is made small.
 template <class T>
-void lower(const T& op, Lowering& l);
+[[gnu::cold]] void lower(const T& op, Lowering& l);
 
 // For a kernel that slides a window over `x`.
 inline Rowwise rows_under(const Window& window, const Operand& x, bool has_weights) {
@@ -24,7 +24,7 @@ inline Input as_input(const Operand& operand) {
 }
 
 // The inputs broadcast to the result, which may be the very same operand as one of them.
-void lower_program(const Program& program, std::vector<Operand> inputs, const Operand& result,
+[[gnu::cold]] void lower_program(const Program& program, std::vector<Operand> inputs, const Operand& result,
                    Lowering& l);
 
 // The operands have one type and any strides.

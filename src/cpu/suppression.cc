@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "cpu/items.h"
 #include "graph/ops/search.h"
 
@@ -31,14 +33,46 @@ Box read_box(const float* values, bool centred) {
   return box;
 }
 
-// The area of the intersection over that of the union.
-float overlap(const Box& a, const Box& b) {
-  float shared = 1;
-  for (int i = 0; i < 2; ++i) {
-    shared *= std::max(0.0F, std::min(a.high[i], b.high[i]) - std::max(a.low[i], b.low[i]));
+// The boxes that have been kept. Each coordinate has its own array, for the sake of vectors.
+class Kept {
+ public:
+  Kept(float* memory, int64_t capacity) : values_(memory), capacity_(capacity) {}
+
+  int64_t size() const { return size_; }
+
+  void add(const Box& box) {
+    float* to = values_ + size_++;
+    for (const float value : {box.low[0], box.high[0], box.low[1], box.high[1], box.area}) {
+      *std::exchange(to, to + capacity_) = value;
+    }
   }
-  return shared > 0 ? shared / (a.area + b.area - shared) : 0;
-}
+
+  // Whether for any of them, the area of the intersection over that of the union passes `most`.
+  bool hides(const Box& box, float most) const {
+    constexpr int64_t kBlock = 32;
+    if (most < 0) return size_ != 0;
+    int hiding = 0;
+    for (int64_t first = 0; first < size_ && hiding == 0; first += kBlock) {
+      const int64_t end = std::min(first + kBlock, size_);
+      for (int64_t i = first; i < end; ++i) {
+        const auto at = [&](int field) { return values_[(field * capacity_) + i]; };
+        const auto side = [&](int axis) {
+          return std::min(box.high[axis], at((2 * axis) + 1)) -
+                 std::max(box.low[axis], at(2 * axis));
+        };
+        const float shared = side(0) * side(1);
+        const float share = shared / (box.area + at(4) - shared);
+        hiding |= int{side(0) > 0} & int{side(1) > 0} & int{share > most};
+      }
+    }
+    return hiding != 0;
+  }
+
+ private:
+  float* values_;
+  int64_t capacity_;
+  int64_t size_ = 0;
+};
 
 // An item is one class of one batch item. A heap sorts only as many candidates as get looked at.
 void suppress(bool centred, const Call& call, Range items, std::byte* scratch) {
@@ -47,7 +81,6 @@ void suppress(bool centred, const Call& call, Range items, std::byte* scratch) {
   const float most_overlap = *call.in[2].as<float>();
   const float least_score = *call.in[3].as<float>();
   auto* heap = reinterpret_cast<Candidate*>(scratch);
-  auto* kept = reinterpret_cast<Box*>(heap + count);
   for (int64_t item = items.begin; item < items.end; ++item) {
     const float* boxes = call.in[0].as<float>() + (item / call.in[1].dim(1) * count * 4);
     const float* scores = call.in[1].as<float>() + (item * count);
@@ -57,16 +90,15 @@ void suppress(bool centred, const Call& call, Range items, std::byte* scratch) {
       if (scores[i] > least_score) *end++ = {scores[i], i};
     }
     std::make_heap(heap, end);
-    int64_t found = 0;
-    while (end != heap && found < limit) {
+    Kept kept(reinterpret_cast<float*>(heap + count), count);
+    while (end != heap && kept.size() < limit) {
       std::pop_heap(heap, end--);
       const Box box = read_box(boxes + (int64_t{4} * end->index), centred);
-      const auto hides = [&](const Box& better) { return overlap(box, better) > most_overlap; };
-      if (std::any_of(kept, kept + found, hides)) continue;
-      kept[found] = box;
-      y[found++] = end->index;
+      if (kept.hides(box, most_overlap)) continue;
+      y[kept.size()] = end->index;
+      kept.add(box);
     }
-    std::fill(y + found, y + limit, -1);
+    std::fill(y + kept.size(), y + limit, -1);
   }
 }
 

@@ -11,31 +11,26 @@ namespace ingot {
 namespace {
 
 // As the step is alone in its stage, the pool is idle and the scratch of every lane is its own.
-class PoolTeam final : public Team, private Work {
+class PoolTeam final : public Team {
  public:
   PoolTeam(Job& job, int threads, std::byte* scratch, int64_t scratch_bytes)
       : job_(job), threads_(threads), scratch_(scratch), scratch_bytes_(scratch_bytes) {}
 
   void share(int64_t items, double cycles_each, const Loop& loop) override {
-    const Loop* none = nullptr;
-    if (!loop_.compare_exchange_strong(none, &loop)) throw RunError("parallel loops do not nest");
-    split_ = cpu::Split(std::max<int64_t>(items, 0), std::max(1.0, cycles_each), threads_);
-    job_.deal(std::array{Job::Step{split_.tasks()}});
-    job_.run(*this);
-    loop_ = nullptr;
+    if (is_sharing_.exchange(true)) throw RunError("parallel loops do not nest");
+    const cpu::Split split(std::max<int64_t>(items, 0), std::max(1.0, cycles_each), threads_);
+    job_.run_tasks(split.tasks(), [&](int64_t task, int lane) {
+      loop(split[task], scratch_ + (lane * scratch_bytes_));
+    });
+    is_sharing_ = false;
   }
 
  private:
-  void run(size_t /*step*/, int64_t task, int lane) override {
-    (*loop_)(split_[task], scratch_ + (lane * scratch_bytes_));
-  }
-
   Job& job_;
   int threads_;
   std::byte* scratch_;
   int64_t scratch_bytes_;
-  std::atomic<const Loop*> loop_ = nullptr;
-  cpu::Split split_;
+  std::atomic<bool> is_sharing_ = false;
 };
 
 struct CustomKernel {

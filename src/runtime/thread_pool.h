@@ -1,6 +1,7 @@
 // Runs a list of steps on the process's threads, with one launch for the whole list.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <exception>
@@ -31,6 +32,18 @@ class Job {
   void deal(std::span<const Step> steps);
   // Returns when no thread is in `work` any more. Rethrows the first exception of a task.
   void run(Work& work);
+
+  // Deals and runs the one step of a job, as calls of `body(task, lane)`.
+  template <class Body>
+  void run_tasks(int64_t tasks, const Body& body) {
+    struct Calls final : Work {
+      explicit Calls(const Body& each) : body(each) {}
+      void run(size_t /*step*/, int64_t task, int lane) override { body(task, lane); }
+      const Body& body;
+    } calls(body);
+    deal(std::array{Step{tasks}});
+    run(calls);
+  }
 
  private:
   friend class ThreadPool;

@@ -268,6 +268,17 @@ TEST(Conv, AnyWindow) {
   });
 }
 
+TEST(Conv, DilatedIntoThePadding) {
+  for_each_seed(12, [](Generator& g) {
+    const int64_t dilation = g.pick({6, 12, 24});
+    Sliding s;
+    for (int i = 0; i < 2; ++i) s.add_axis(g.integer(7, 20), 3, 1, dilation, dilation, dilation);
+    const Scaling scaling = g.pick({Scaling::None, Scaling::Balanced, Scaling::Int16});
+    const int64_t channels = g.pick({20, 300});
+    expect_convolution(g, s, 1, channels, 17, Encoding::Panels, scaling);
+  });
+}
+
 TEST(Conv, Pointwise) {
   for_each_seed(12, [](Generator& g) {
     const Sliding s = Sliding::square(g, 15, 1, g.integer(1, 2));

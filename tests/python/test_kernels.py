@@ -248,6 +248,28 @@ def test_non_max_suppression(limit, centred):
     check_node("NonMaxSuppression", inputs + limits, center_point_box=centred)
 
 
+@each("overlap", [0, 0.5, 1])
+def test_suppression_among_many_boxes(overlap):
+    boxes = np.abs(normal(1, 900, 4)) * floats(9, 9, 2, 2)
+    boxes[0, ::50, 2] = 0
+    limits = [ints(900), floats(overlap)]
+    check_node("NonMaxSuppression", [boxes, normal(1, 2, 900)], limits, center_point_box=1)
+
+
+@each("zero", [0, 3])
+def test_bytes_dilated_into_the_padding(zero):
+    x, w = whole(0, 256, 1, 8, 14, 20, dtype=np.uint8), whole(0, 128, 9, 8, 3, 3, dtype=np.uint8)
+    check_node("ConvInteger", [x], [w, np.uint8(zero)], dilations=[12, 12], pads=[12] * 4)
+
+
+@each("width", range(1, 10))
+def test_costly_functions_of_short_rows(width):
+    text = f"""g (float[n, {width}] x, float[n, 1] s) => (y) {{
+        a = Sin(x)  b = Mul(x, s)  c = Sigmoid(b)  y = Concat <axis = 1> (a, c, x)
+    }}"""
+    check(parse(text), {"x": normal(700, width), "s": normal(700, 1)})
+
+
 @each(
     ("operator", "gates", "options"),
     [

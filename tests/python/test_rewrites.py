@@ -41,10 +41,24 @@ def graph_of(text, inputs, **weights):
             "p = Pow(x, three)  c = Mul(p, cubic)  s = Add(x, c)  u = Mul(s, scale)  t = Tanh(u)"
             "  a = Add(one, t)  h = Mul(x, half)  y = Mul(h, a)",
         ),
+        (
+            "GeluTanh",
+            "c = Mul(x, cubic)  p = Mul(c, x)  s = Add(p, one)  r = Mul(x, scale)  u = Mul(r, s)"
+            "  t = Tanh(u)  a = Add(one, t)  h = Mul(x, half)  y = Mul(h, a)",
+        ),
     ],
 )
 def test_activations(name, body):
     assert name in graph_of(f"g (float[n] x) => (y) {{ {body} }}", {"x": 4 * normal(99)})
+
+
+@pytest.mark.parametrize("term", ["Mul(x, x)", "Pow(x, six)", "Mul(cube, x)", "Add(cube, one)"])
+def test_another_polynomial_makes_no_gelu(term):
+    text = f"""g (float[n] x) => (y) {{
+        cube = Pow(x, three)  p = {term}  c = Mul(p, cubic)  s = Add(x, c)  u = Mul(s, scale)
+        t = Tanh(u)  a = Add(one, t)  h = Mul(x, half)  y = Mul(h, a)
+    }}"""
+    assert "Gelu" not in graph_of(text, {"x": normal(99)})
 
 
 @pytest.mark.parametrize(

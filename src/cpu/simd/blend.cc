@@ -65,7 +65,7 @@ void blend_points(const float* x, TapTable table, int64_t count, float* y) {
       const Vector values = hn::MaskedGatherIndex(inside, d, x, hn::Max(index, hn::Zero(di)));
       sum = hn::MulAdd(hn::LoadN(d, table.weights + entry, width), values, sum);
     }
-    hn::StoreN(sum, d, y + i, width);
+    store(sum, y + i, width);
   }
 }
 

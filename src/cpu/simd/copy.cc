@@ -195,7 +195,11 @@ HWY_INLINE void copy_row(const T* from, int64_t from_step, T* to, int64_t to_ste
   int64_t i = 0;
   if (to_step == 1 && from_step == 1) {
     for (; i + kCount <= count; i += kCount) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
-    if (i < count) hn::StoreN(hn::LoadN(d, from + i, count - i), d, to + i, count - i);
+    if (i == count) return;
+    if (HWY_TARGET > HWY_AVX3 && i != 0) {  // over the vector before
+      return hn::StoreU(hn::LoadU(d, from + count - kCount), d, to + count - kCount);
+    }
+    store_first(hn::LoadN(d, from + i, count - i), to + i, count - i);
     return;
   }
   if (to_step == 1 && from_step == 0) {
@@ -230,7 +234,8 @@ void copy_block(const Block* args, const Block& result, int64_t rows, int64_t co
     return swap_pairs(from.row<float>(0) - 1, to.row<float>(0), 2 * rows);
   }
   // A few columns go quicker one after another than row by row.
-  if (columns <= 4 && rows > columns && (step != 1 || to.column_stride != 1)) {
+  const bool has_quick_rows = HWY_TARGET <= HWY_AVX3 && step == 1 && to.column_stride == 1;
+  if (columns <= 4 && rows > columns && !has_quick_rows) {
     std::swap(from.row_stride, from.column_stride);
     std::swap(to.row_stride, to.column_stride);
     std::swap(rows, columns);

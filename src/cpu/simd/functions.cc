@@ -156,7 +156,7 @@ HWY_INLINE void write(D d, V v, Held<T>* to, int64_t count) {
     const auto ones = hn::IfThenElseZero(hn::RebindMask(du, v), hn::Set(du, 1));
     write<uint8_t>(d, hn::TruncateTo(tag, ones), to, count);
   } else {
-    count == hn::MaxLanes(d) ? hn::StoreU(v, tag, to) : hn::StoreN(v, tag, to, count);
+    store_first(v, to, count);
   }
 }
 
@@ -227,6 +227,15 @@ struct Precise {
     if constexpr (kFn == Fn::Sigmoid) {
       return hn::Div(hn::Set(d, 1), hn::Add(hn::Set(d, 1), Precise<Fn::Exp>::of(hn::Neg(x))));
     }
+  }
+};
+
+// For the corrections of integer products, whose operands are often rows or columns.
+template <Fn kFn>
+struct Wrapping {
+  static HWY_INLINE auto of(auto x, auto y) {
+    if constexpr (kFn == Fn::Add) return hn::Add(x, y);
+    if constexpr (kFn == Fn::Sub) return hn::Sub(x, y);
   }
 };
 
@@ -439,6 +448,10 @@ BlockFunction pick_function(Fn fn, DType argument, DType result) {
   if (is_cast(fn)) return pick_cast(argument, result);
   if (fn == Select && size_of(argument) == sizeof(float)) {
     return apply<Selection, float, Flag, float, float>;
+  }
+  if (argument == DType::I32) {
+    if (fn == Add) return apply<Wrapping<Add>, int32_t, int32_t, int32_t>;
+    if (fn == Sub) return apply<Wrapping<Sub>, int32_t, int32_t, int32_t>;
   }
   if (argument == DType::I64) return pick_comparison<int64_t>(fn);
   if (argument == DType::F64) return pick_precise(fn);

@@ -27,13 +27,41 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 
+template <class V, class T>
+HWY_INLINE void store_by_halves(V v, T* to, int64_t count) {
+  if constexpr (hn::MaxLanes(hn::DFromV<V>()) > 1) {
+    const hn::Half<hn::DFromV<V>> half;
+    constexpr int64_t kHalf = hn::MaxLanes(half);
+    if ((count & kHalf) == 0) return store_by_halves(hn::LowerHalf(half, v), to, count);
+    hn::StoreU(hn::LowerHalf(half, v), half, to);
+    store_by_halves(hn::UpperHalf(half, v), to + kHalf, count);
+  }
+}
+
+// Being static, it costs its callers only the registers that it uses.
+template <class V, class T>
+static HWY_NOINLINE void store_part(V v, T* to, int64_t count) {
+  store_by_halves(v, to, count);
+}
+
+// The first `count` lanes, which may be more than there are.
+template <class V, class T>
+HWY_INLINE void store_first(V v, T* to, int64_t count) {
+  const hn::DFromV<V> d;
+  if (count >= static_cast<int64_t>(hn::MaxLanes(d))) return hn::StoreU(v, d, to);
+  // Before AVX-512, AMD's cores take three times as long for a masked store.
+  if constexpr (HWY_TARGET <= HWY_AVX3) {
+    hn::StoreN(v, d, to, count);
+  } else {
+    store_part(v, to, count);
+  }
+}
+
 // The first `count` elements, or a whole vector if that is fewer. Other lanes load as zero.
 HWY_INLINE Vector load(const float* from, int64_t count = kLanes) {
   return count >= kLanes ? hn::LoadU(Floats(), from) : hn::LoadN(Floats(), from, count);
 }
-HWY_INLINE void store(Vector v, float* to, int64_t count = kLanes) {
-  count >= kLanes ? hn::StoreU(v, Floats(), to) : hn::StoreN(v, Floats(), to, count);
-}
+HWY_INLINE void store(Vector v, float* to, int64_t count = kLanes) { store_first(v, to, count); }
 
 // Calls `body(i)` for each i below a constant, with no loop, so that arrays can stay in registers.
 template <int kCount, class Body>

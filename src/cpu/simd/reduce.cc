@@ -150,7 +150,7 @@ void largest_bytes(const uint8_t* x, const Taps& shared_taps, const Strip& share
         largest =
             hn::Max(largest, count == kCount ? hn::LoadU(d, from) : hn::LoadN(d, from, count));
       });
-      hn::StoreN(largest, d, y + c, count);
+      store_first(largest, y + c, count);
     }
   }
 }

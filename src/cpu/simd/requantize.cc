@@ -38,8 +38,7 @@ HWY_INLINE ByteVector load_bytes(const uint8_t* from, int64_t count) {
   return transposed(count == kBytes ? hn::LoadU(d, from) : hn::LoadN(d, from, count), 4);
 }
 HWY_INLINE void store_bytes(ByteVector bytes, uint8_t* to, int64_t count) {
-  bytes = transposed(bytes, kLanes / 4);
-  count == kBytes ? hn::StoreU(bytes, Bytes(), to) : hn::StoreN(bytes, Bytes(), to, count);
+  store_first(transposed(bytes, kLanes / 4), to, count);
 }
 
 HWY_INLINE Four as_reals(ByteVector bytes) {

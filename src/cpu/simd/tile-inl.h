@@ -129,6 +129,14 @@ HWY_INLINE void add_triple(const float* a, const Vector (&b)[3][kVectors],
 }
 #endif
 
+HWY_INLINE bool are_alike(const float* const* entries, int count) {
+#pragma GCC unroll 1
+  while (--count != 0) {
+    if (entries[count] != *entries) return false;
+  }
+  return true;
+}
+
 template <Way kWay, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, int64_t tiles) {
   constexpr bool kPairs = kWay.pairs;
@@ -188,7 +196,13 @@ HWY_NOINLINE void multiply_tiles(const Product& p, Strip& strip, int64_t row, in
     for (int64_t segment = 0; segment < (kPairs ? 1 : p.segments); ++segment) {
       const float* a[kRows];
       if (!kPairs && p.a_table != nullptr) {
-        unrolled<kRows>([&](int r) { a[r] = p.a_table[(segment * p.rows) + row + r] + p.a_skip; });
+        const float* const* entries = p.a_table + (segment * p.rows) + row;
+        if (HWY_UNLIKELY(*entries == p.a_zeros) && are_alike(entries, kRows)) {
+          b += p.depth * b_step;
+          ahead += p.depth * strip.ahead_step;
+          continue;
+        }
+        unrolled<kRows>([&](int r) { a[r] = entries[r] + p.a_skip; });
       } else {
         unrolled<kRows>([&](int r) { a[r] = p.a + ((row + r) * p.a_row_stride); });
       }
@@ -296,14 +310,10 @@ template <class Test, class Body>
 void for_each_run(const Product& whole, const Test& is_odd, const Body& body) {
   if (std::none_of(whole.scales, whole.scales + whole.rows, is_odd)) return body(whole, false);
   for (int64_t row = 0; row < whole.rows;) {
-    Product p = whole;
-    p.a += row * p.a_row_stride;
-    p.scales += row;
-    p.c += row * p.c_row_stride;
-    p.finish = p.finish.from(row, 0);
-    const bool odd = is_odd(*p.scales);
-    for (p.rows = 0; row < whole.rows && is_odd(whole.scales[row]) == odd; ++row) ++p.rows;
-    body(p, odd);
+    const int64_t first = row;
+    const bool odd = is_odd(whole.scales[first]);
+    while (row < whole.rows && is_odd(whole.scales[row]) == odd) ++row;
+    body(whole.with_rows(first, row - first), odd);
   }
 }
 
