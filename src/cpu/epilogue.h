@@ -21,7 +21,7 @@ class Epilogue {
   // Sets the launch's output to the node's result as [rows, last axis], and adds to its inputs and
   // the start of its scratch. The epilogue's operands are the node's inputs from `first_input` on.
   [[gnu::cold]] Epilogue(const Program& program, int64_t first_input, Lowering& l, Launch& launch,
-           Sums sums = Sums::Floats);
+                         Sums sums = Sums::Floats);
 
   // Emits the kernel, and whatever must follow it.
   template <class Body>

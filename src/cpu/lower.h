@@ -24,8 +24,8 @@ inline Input as_input(const Operand& operand) {
 }
 
 // The inputs broadcast to the result, which may be the very same operand as one of them.
-[[gnu::cold]] void lower_program(const Program& program, std::vector<Operand> inputs, const Operand& result,
-                   Lowering& l);
+[[gnu::cold]] void lower_program(const Program& program, std::vector<Operand> inputs,
+                                 const Operand& result, Lowering& l);
 
 // The operands have one type and any strides.
 void lower_copy(const Operand& from, const Operand& to, Lowering& l);

@@ -9,8 +9,9 @@ namespace ingot::cpu {
 
 // `a` is [..., M, K] and has as many rows as the node's result. `b` is panels, [K, N] or has a's
 // rank. The epilogue's operands are the node's inputs from `first_operand` on.
-[[gnu::cold]] void lower_product(const char* name, const Operand& a, const Operand& b, Storage storage,
-                   const Program& epilogue, Lowering& l, int64_t first_operand = 2);
+[[gnu::cold]] void lower_product(const char* name, const Operand& a, const Operand& b,
+                                 Storage storage, const Program& epilogue, Lowering& l,
+                                 int64_t first_operand = 2);
 
 // Bytes whose last axis is a multiple of 4 long, as dense words.
 Operand as_words(Lowering& l, Operand bytes);

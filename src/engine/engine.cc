@@ -52,7 +52,7 @@ bool makes_assumptions(const Module& module) {
     return !port.has_declared_shape || port.binding == Port::Binding::Fixed;
   };
   return module.shares_dim_names || !module.frozen_inputs.empty() ||
-         !module.rank_conditions.empty() || std::ranges::any_of(module.inputs, is_assumed);
+         !module.size_conditions.empty() || std::ranges::any_of(module.inputs, is_assumed);
 }
 
 class EngineCompiler final : public Compiler {
@@ -179,9 +179,12 @@ class EngineCompiler final : public Compiler {
   }
 
   // False if that adds nothing to what the importer has been told.
-  bool answer(const NeedsInputs& needs, std::span<const TensorView> inputs,
-              ImportOptions& import) const {
+  bool answer(const NeedsInputs& needs, std::span<const TensorView> inputs, ImportOptions& import) {
     bool is_news = false;
+    if (needs.ranks().empty() && needs.values().empty()) {
+      is_news = !std::exchange(sizes_matter_, true);
+      for (const TensorView& input : inputs) learn_from(input, import);
+    }
     for (const std::vector<std::string>* names : {&needs.ranks(), &needs.values()}) {
       for (const std::string& name : *names) {
         const auto input = std::ranges::find(inputs, name, &TensorView::name);
@@ -204,7 +207,7 @@ class EngineCompiler final : public Compiler {
   CompileOptions options_;
   std::optional<Cache> cache_;
   std::optional<Module> declared_;
-  bool sizes_matter_ = false;  // to some rank
+  bool sizes_matter_ = false;  // to what is compiled
 };
 
 void require_within_budget(const Model& model) {

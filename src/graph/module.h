@@ -105,8 +105,8 @@ struct Module {
   std::vector<Port> frozen_inputs;
   // Input dims that the model names alike share a symbol: unequal sizes are a failed assumption.
   bool shares_dim_names = false;
-  // Conditions on the inputs' sizes that ranks depend on: one that is 0 is a failed assumption.
-  Shape rank_conditions;
+  // Conditions on the inputs' sizes that compiling relied on: one that is 0 is a failed assumption.
+  Shape size_conditions;
   Metadata metadata;
   std::vector<StateLink> states;
   Budget budget;
@@ -115,7 +115,7 @@ struct Module {
 
   // Everything but the graph and the symbols.
   auto fields() {
-    return std::tie(inputs, outputs, frozen_inputs, shares_dim_names, rank_conditions, metadata,
+    return std::tie(inputs, outputs, frozen_inputs, shares_dim_names, size_conditions, metadata,
                     states, budget, precision, device);
   }
 };

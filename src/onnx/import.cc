@@ -48,11 +48,15 @@ int64_t typical_size(const std::string& name, int64_t axis, int64_t rank) {
   return rank >= 4 ? 224 : 128;
 }
 
+// Assumed sizes are those of the options' examples, or else typical ones.
+enum class Sizes : uint8_t { Symbolic, Assumed };
+
 // Gives the model's inputs their ports, symbols and values.
 class Inputs {
  public:
-  Inputs(const GraphDef& graph, const ImportOptions& options, Module& module, Scope& scope)
-      : graph_(&graph), options_(&options), module_(&module), scope_(&scope) {}
+  Inputs(const GraphDef& graph, const ImportOptions& options, Sizes sizes, Module& module,
+         Scope& scope)
+      : graph_(&graph), options_(&options), sizes_(sizes), module_(&module), scope_(&scope) {}
 
   void bind_all() {
     std::set<std::string> names;
@@ -158,10 +162,24 @@ class Inputs {
       const bool is_small = element_count(*shape).typical() <= kMaxSizeElements;
       const ValueId value =
           scope_->region().model_input({port.dtype, *shape}, is_small ? name : "");
-      scope_->bind(name, tensor_item(b, value));
+      const bool assumes = sizes_ == Sizes::Assumed;
+      scope_->bind(name, tensor_item(b, assumes ? with_assumed_sizes(name, value) : value));
     }
     append(module_->inputs, std::move(ports));
     return true;
+  }
+
+  ValueId with_assumed_sizes(const std::string& name, ValueId input) {
+    Shape shape = scope_->builder().shape(input);
+    const auto example = options_->examples.find(name);
+    const bool fits = example != options_->examples.end() && example->second.size() == shape.size();
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis].is_constant()) continue;
+      const Dim size = fits ? example->second[axis] : shape[axis].typical();
+      scope_->session().size_conditions.push_back(is_equal(shape[axis], size));
+      shape[axis] = size;
+    }
+    return scope_->builder().reshape(input, shape);
   }
 
   void bind_image(Port& port, bool has_default) {
@@ -252,6 +270,7 @@ class Inputs {
 
   const GraphDef* graph_;
   const ImportOptions* options_;
+  Sizes sizes_;
   Module* module_;
   Scope* scope_;
   std::set<std::string> dim_names_;
@@ -337,21 +356,15 @@ Evaluator folding_within(int64_t budget) {
   };
 }
 
-}  // namespace
-}  // namespace importer
-
-Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
-  using namespace importer;
-  ModelDef model = read_model(source);
-  require_supported(model, options.plugins);
-
+Module import_model(ModelDef& model, const OnnxSource& source, const ImportOptions& options,
+                    Sizes sizes) {
   Module module{.metadata = model.metadata};
   Session session{&model, kMaxNodes + std::ssize(model.graph.nodes)};
   session.states = module.states = linked_states(options.states, model.graph);
   session.plugins = &options.plugins;
   Region region(module.symbols, folding_within(fold_budget(model, source)));
   Scope scope(session, region);
-  Inputs(model.graph, options, module, scope).bind_all();
+  Inputs(model.graph, options, sizes, module, scope).bind_all();
   for (const Port& port : module.inputs) {
     if (port.binding == Port::Binding::Weight) model.graph.initializers.erase(port.name);
   }
@@ -361,7 +374,7 @@ Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   std::ranges::move(tensors_to_keep(model.graph, options.keep),
                     std::back_inserter(model.graph.outputs));
   Items results = import_graph(model.graph, scope);
-  module.rank_conditions = session.rank_conditions;
+  module.size_conditions = session.size_conditions;
 
   Values outputs;
   for (size_t i = 0; i < results.size(); ++i) {
@@ -376,6 +389,40 @@ Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   }
   module.graph = region.finish(outputs);
   return module;
+}
+
+bool has_open_sizes(const ValueDef& input) {
+  const auto is_open = [](const DeclaredDim& dim) { return dim.size < 0; };
+  return !input.type.shape || std::ranges::any_of(*input.type.shape, is_open);
+}
+
+// For a model that is unsupported while the sizes of its inputs are symbols.
+Module import_for_sizes(const OnnxSource& source, const ImportOptions& options,
+                        const Unsupported& reason) {
+  ModelDef model = read_model(source);
+  if (!options.examples.empty()) return import_model(model, source, options, Sizes::Assumed);
+  try {
+    import_model(model, source, options, Sizes::Assumed);
+  } catch (const InvalidModel&) {  // NOLINT(bugprone-empty-catch): typical sizes need not suit it
+  }
+  throw NeedsInputs(fmt::format("compiling needs the sizes of the inputs: {}", reason.what()), {},
+                    {});
+}
+
+}  // namespace
+}  // namespace importer
+
+Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
+  using namespace importer;
+  ModelDef model = read_model(source);
+  require_supported(model, options.plugins);
+  try {
+    return import_model(model, source, options, Sizes::Symbolic);
+  } catch (const Unsupported& reason) {
+    if (std::ranges::none_of(model.graph.inputs, has_open_sizes)) throw;
+    model = {};
+    return import_for_sizes(source, options, reason);
+  }
 }
 
 Module import_onnx_ports(const OnnxSource& source, const ImportOptions& options) {

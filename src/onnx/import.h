@@ -57,11 +57,11 @@ struct ImportOptions {
   std::set<std::string> overridable;     // inputs with an initializer that runs may feed
   std::map<std::string, int64_t> ranks;  // of inputs that declare no shape
   std::map<std::string, Tensor> values;  // inputs to compile for; the module keeps these tensors
-  std::map<std::string, Ints> examples;  // dims of inputs, for where a rank depends on a size
+  std::map<std::string, Ints> examples;  // dims of inputs, for where compiling needs a size
 };
 
 // The model cannot be compiled without knowing more about these inputs. Import again with them in
-// `ranks` and `values`; that may uncover further needs.
+// `ranks` and `values`, or if it names none, with `examples`; that may uncover further needs.
 class NeedsInputs : public Error {
  public:
   NeedsInputs(std::string message, std::vector<std::string> ranks, std::vector<std::string> values)

@@ -101,7 +101,9 @@ Shape Region::sizes(ValueId value, Interval range) {
   const std::tuple key(value, range.lo, range.hi);
   if (const auto found = sizes_.find(key); found != sizes_.end()) return found->second;
   const auto* concat = graph_.made_by<Concat>(value);
+  const auto is_open = [&](ValueId part) { return !is_constant(builder_.shape(part)); };
   if (concat == nullptr || concat->axis != 0 ||
+      std::ranges::any_of(graph_.producer(value)->inputs, is_open) ||
       element_count(builder_.shape(value)).value() > kMaxSizeElements) {
     return sizes_[key] = builder_.elements(value, *symbols_, range);
   }
@@ -110,6 +112,32 @@ Shape Region::sizes(ValueId value, Interval range) {
     std::ranges::move(sizes(part, range), std::back_inserter(joined));
   }
   return sizes_[key] = joined;
+}
+
+std::optional<Dim> Region::common_size(ValueId matrix, int64_t column) const {
+  if (outer_of_.contains(matrix)) return outer_->common_size(outer_of_.at(matrix), column);
+  const auto width_of = [&](ValueId value) {
+    const Shape& shape = graph_.type(value).shape;
+    return shape.empty() ? std::optional<int64_t>(1) : shape.back().known();
+  };
+  if (const auto* concat = graph_.made_by<Concat>(matrix); concat != nullptr && concat->axis == 1) {
+    for (const ValueId part : graph_.producer(matrix)->inputs) {
+      const std::optional<int64_t> width = width_of(part);
+      if (!width) break;
+      if (column < *width) return common_size(part, column);
+      column -= *width;
+    }
+    return std::nullopt;
+  }
+  if (graph_.made_by<Expand>(matrix) != nullptr) matrix = graph_.producer(matrix)->inputs[0];
+  const std::optional<Shape> sizes = builder_.known_elements(matrix);
+  const std::optional<int64_t> width = width_of(matrix);
+  if (!sizes || sizes->empty() || !width) return std::nullopt;
+  column %= *width;
+  for (int64_t i = column; i < std::ssize(*sizes); i += *width) {
+    if ((*sizes)[i] != (*sizes)[column]) return std::nullopt;
+  }
+  return (*sizes)[column];
 }
 
 std::optional<bool> Region::truth_of(ValueId condition) const {

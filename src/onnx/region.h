@@ -52,6 +52,8 @@ class Region {
   // As Builder::elements, but one value gives the same symbols each time, and the parts of a joined
   // tensor that are known stay so.
   Shape sizes(ValueId value, Interval range);
+  // What every row of a matrix of sizes holds in that column, if that is known to be one size.
+  std::optional<Dim> common_size(ValueId matrix, int64_t column) const;
 
   // The value of a Bool with one element, if it is constant or follows from a decision.
   std::optional<bool> truth_of(ValueId condition) const;

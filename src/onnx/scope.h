@@ -27,7 +27,7 @@ struct Session {
   const std::vector<std::shared_ptr<const Plugin>>* plugins = nullptr;
   Ints example_sizes;         // a value for each symbol of the model's inputs, which come first
   bool has_examples = false;  // if not, those sizes are only typical
-  Shape rank_conditions;      // as in Module
+  Shape size_conditions;      // as in Module
   std::span<const StateLink> states;
 };
 

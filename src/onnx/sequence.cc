@@ -101,7 +101,10 @@ Item tensor_at(Region& region, const Item& sequence, const Dim& position) {
 ValueId tensor_from(Region& region, const Item& sequence, const Dim& position, const Dim& offset) {
   Builder& b = region.builder();
   const ValueId row = b.reshape(b.slice(sequence.values[1], 0, position, 1), {sequence.rank});
-  const Shape shape = region.sizes(row, kAnySize);
+  Shape shape = region.sizes(row, kAnySize);
+  for (int64_t axis = 0; axis < sequence.rank; ++axis) {
+    shape[axis] = region.common_size(sequence.values[1], axis).value_or(shape[axis]);
+  }
   return b.reshape(b.slice(sequence.values[0], 0, offset, element_count(shape)), shape);
 }
 

@@ -156,11 +156,11 @@ std::optional<bool> declared_side(const GraphDef& graph, const std::array<Ints, 
 bool assume_side(Session& session, const Dim& flag, std::optional<bool> declared) {
   const std::array conditions{1 - flag, flag};
   for (const bool side : {false, true}) {
-    if (std::ranges::contains(session.rank_conditions, conditions[side ? 1 : 0])) return side;
+    if (std::ranges::contains(session.size_conditions, conditions[side ? 1 : 0])) return side;
   }
   const bool side =
       declared && !session.has_examples ? *declared : flag.evaluate(session.example_sizes) != 0;
-  session.rank_conditions.push_back(conditions[side ? 1 : 0]);
+  session.size_conditions.push_back(conditions[side ? 1 : 0]);
   return side;
 }
 

@@ -69,7 +69,7 @@ Arguments::Arguments(const Module& module)
       setters_(module.symbols.size()) {
   for (size_t i = 0; i < module.inputs.size(); ++i) indices_.emplace(module.inputs[i].name, i);
   for (const StateLink& link : module.states) is_state_[index_of(link.input)] = true;
-  for (const Dim& flag : module.rank_conditions) rank_slots_.push_back(rank_program_.add(flag));
+  for (const Dim& flag : module.size_conditions) size_slots_.push_back(size_program_.add(flag));
 }
 
 void Arguments::clear() {
@@ -190,16 +190,16 @@ std::optional<BrokenAssumption> Arguments::finish() {
     }
     if (auto broken = add("input", index, view_of(port.name, port.value))) return broken;
   }
-  rank_program_.evaluate(symbols_, 0, rank_program_.size());
-  for (size_t i = 0; i < rank_slots_.size(); ++i) {
-    if (rank_program_[rank_slots_[i]] != 0) continue;
+  size_program_.evaluate(symbols_, 0, size_program_.size());
+  for (size_t i = 0; i < size_slots_.size(); ++i) {
+    if (size_program_[size_slots_[i]] != 0) continue;
     std::set<std::string> sizes;
-    module_->rank_conditions[i].for_each_symbol([&](const Symbol& symbol) {
+    module_->size_conditions[i].for_each_symbol([&](const Symbol& symbol) {
       sizes.insert(fmt::format("{} is {}", symbol.name, symbols_[symbol.id]));
     });
-    return BrokenAssumption{Kind::Size,
-                            fmt::format("{}, which gives another rank than the one compiled for",
-                                        fmt::join(sizes, " and "))};
+    return BrokenAssumption{
+        Kind::Size,
+        fmt::format("{}, but the model was compiled for other sizes", fmt::join(sizes, " and "))};
   }
   return std::nullopt;
 }

@@ -82,8 +82,8 @@ class Arguments {
   std::vector<InputRef> refs_;
   std::vector<int64_t> symbols_;
   std::vector<size_t> setters_;  // by symbol, the input that set it
-  DimProgram rank_program_;
-  std::vector<DimProgram::Slot> rank_slots_;  // for each of the module's rank conditions
+  DimProgram size_program_;
+  std::vector<DimProgram::Slot> size_slots_;  // for each of the module's size conditions
 };
 
 // Such as `"a", "b"`, cut short if there are many.

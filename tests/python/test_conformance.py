@@ -61,16 +61,12 @@ SUPPORTED = [case for case in NODE_TESTS + MODEL_TESTS if not REFUSED.search(cas
 
 @pytest.mark.parametrize("case", SUPPORTED, ids=lambda case: case.name)
 def test_with_symbolic_sizes(case):
-    """The same, but an operator may now refuse a size that it must know, such as a kernel's."""
     folder = Path(case.model_dir)
     model = onnx.load(folder / "model.onnx")
     for value in model.graph.input:
         for dim in value.type.tensor_type.shape.dim:
             dim.Clear()
-    try:
-        run_data_sets(case, model, folder)
-    except ingot.Unsupported as error:
-        assert re.search("must be known when compiling|no definition for these", str(error))
+    run_data_sets(case, model, folder)
 
 
 @pytest.mark.parametrize("case", SUPPORTED, ids=lambda case: case.name)

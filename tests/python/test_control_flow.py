@@ -131,6 +131,73 @@ def test_functions_pass_attributes_and_leave_out_inputs():
     assert_same(list(outputs.values()), list(np.array([[-1, -0.5, 2], [-1, -0.25, 2]], np.float32)))
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_split_into_any_number_of_any_sizes(axis):
+    model = parse(
+        f"""g (float[N, M, K] x, int64[P] parts) => (seq(float) pieces) {{
+            pieces = SplitToSequence <axis = {axis}> (x, parts)
+        }}"""
+    )
+    x = normal(6, 6, 6)
+    cases = [(6,), (1, 0, 3, 2), (0, 5, 1, 0)]
+    check(model, *({"x": x, "parts": ints(*parts)} for parts in cases), oracle=reference)
+    for wrong in [(2, 3), (8, -2)]:
+        with pytest.raises(ingot.Error, match="sum of the pieces' sizes"):
+            compiled(model).run({"x": x, "parts": ints(*wrong)})
+
+
+def test_the_split_of_pytorchs_tensor_split():
+    model = parse(
+        """g (float[N, 2] x) => (y) {
+            n = Shape <end = 1> (x)  size = Div(n, three)  long = Mod(n, three)
+            more = Add(size, one)  short = Sub(three, long)
+            a = Tile(more, long)  b = Tile(size, short)  parts = Concat <axis = 0> (a, b)
+            pieces = SplitToSequence(x, parts)  y = SequenceAt(pieces, second)
+        }""",
+        three=ints(3),
+        one=ints(1),
+        second=np.int64(1),
+    )
+    check(model, *sizes((7, 2), (9, 2), (11, 2)))
+
+
+@pytest.mark.parametrize("rows", ["N", "4"])
+def test_the_loop_of_pytorchs_repeat_interleave(rows):
+    model = parse(
+        f"""g (float[{rows}, 3] x, int64[{rows}] repeats) => (y) {{
+            n = Shape(repeats)  ones = ConstantOfShape <value = int64[1] {{1}}> (n)
+            times = SplitToSequence(repeats, ones)  pieces = SplitToSequence(x, ones)
+            count = Squeeze(n)  empty = SequenceEmpty()
+            all = Loop <body = b (int64 i, bool c, seq(float) s) => (bool d, seq(float) t) {{
+                d = Identity(c)  r = SequenceAt(times, i)  piece = SequenceAt(pieces, i)
+                shape = Concat <axis = 0> (r, one)  copies = Expand(piece, shape)
+                t = SequenceInsert(s, copies)
+            }}> (count, "", empty)
+            y = ConcatFromSequence <axis = 0> (all)
+        }}""",
+        **AXES,
+    )
+    x, repeats = normal(4, 3), ints(2, 0, 1, 5)
+    y = compiled(model).run({"x": x, "repeats": repeats})["y"]
+    assert_same(y, np.repeat(x, repeats, 0))
+
+
+def test_a_loop_slices_by_a_table_of_offsets():
+    model = parse(
+        """g (float[N, 3] x, int64[B] offsets) => (y) {
+            ends = Slice(offsets, one, far)  count = Size(ends)
+            y = Loop <body = b (int64 i, bool c) => (bool d, float[1, 3] z) {
+                d = Identity(c)  at = Reshape(i, one)  next = Add(at, one)
+                start = Slice(offsets, at, next)  end = Slice(ends, at, next)
+                bag = Slice(x, start, end)  z = ReduceSum(bag, first)
+            }> (count, "")
+        }""",
+        far=ints(2**62),
+        **AXES,
+    )
+    check(model, {"x": normal(9, 3), "offsets": ints(0, 2, 3, 9)})
+
+
 @pytest.mark.parametrize("split", ["<axis = 1> (x, chunk)", "<axis = 1, keepdims = 0> (x)", "(x)"])
 def test_a_sequence_of_any_length(split):
     model = parse(

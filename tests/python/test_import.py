@@ -115,6 +115,21 @@ def test_dims_without_a_size_or_a_name_are_independent():
     assert_same(compiled(model).run({"x": normal(2, 3, 4)})["y"], ints(2, 3, 4))
 
 
+def test_a_size_that_compiling_needs_is_taken_from_each_run(tmp_path):
+    model = parse("g (float[N, 2, H, W] x, float[3, 2, A, B] w) => (y) { y = Conv(x, w) }")
+    shapes = [(1, 3, 3), (1, 2, 5), (2, 3, 3), (1, 3, 3)]
+    feeds = [{"x": normal(n, 2, 8, 9), "w": normal(3, 2, a, b)} for n, a, b in shapes]
+    check(model, *feeds)
+
+    engine = compiled(model)
+    with pytest.raises(ingot.InvalidArgument, match=r"size A must be known.*--shape"):
+        engine.save(tmp_path / "m.ingot")
+    engine.run(feeds[0])
+    engine.save(tmp_path / "m.ingot")
+    with pytest.raises(ingot.AssumptionFailed, match=r"A is 2.*--shape"):
+        ingot.load(tmp_path / "m.ingot").run(feeds[1])
+
+
 def test_inputs_of_any_rank_and_axes_from_an_input():
     model = parse("g (float[] x, int64[1] axes) => (y) { y = ReduceSum <keepdims = 0> (x, axes) }")
     cases = [((2, 3), 0), ((2, 3), 1), ((2, 3, 4), 1), ((2, 3), 0)]

@@ -248,6 +248,19 @@ def test_non_max_suppression(limit, centred):
     check_node("NonMaxSuppression", inputs + limits, center_point_box=centred)
 
 
+@each("align", [0, 1])
+@each("image", [(5, 4), (2, 7), (3, 4, 2)])
+def test_affine_grid_of_a_size_from_data(image, align):
+    theta = normal(2, len(image), len(image) + 1)
+    check_node("AffineGrid", [theta, ints(2, 3, *image)], align_corners=align)
+
+
+@each("step", ["", ", three"])
+def test_microsofts_range(step):
+    text = f"g (int64 limit) => (y) {{ y = com.microsoft.Range(three, limit{step}) }}"
+    check(parse(text, three=np.int64(3)), {"limit": np.array(11)})
+
+
 @each("overlap", [0, 0.5, 1])
 def test_suppression_among_many_boxes(overlap):
     boxes = np.abs(normal(1, 900, 4)) * floats(9, 9, 2, 2)

@@ -2,6 +2,7 @@
 #include "graph/ops/indexing.h"
 #include "onnx/operators/compose.h"
 #include "onnx/operators/families.h"
+#include "onnx/registry.h"
 #include "onnx/scope.h"
 
 namespace ingot::importer {
@@ -49,6 +50,13 @@ Values range(OnnxNode& node) {
   return {is(0, 0) ? values : values + b.reshape(node.input(0), {})};
 }
 
+// Its step is optional.
+Values microsoft_range(OnnxNode& node) {
+  const ValueId one = node.builder().scalar(node.dtype(0), 1);
+  return import_as(node, "Range",
+                   {node.input(0), node.input(1), node.optional_input(2).value_or(one)});
+}
+
 Values eye_like(OnnxNode& node) {
   Builder& b = node.builder();
   node.require_rank(0, 2, 2);
@@ -88,6 +96,7 @@ OperatorTable generator_operators() {
       {"EyeLike", eye_like},
       {"OneHot", one_hot},
       {"Range", range},
+      {"Range", microsoft_range, kMicrosoft},
   });
   return kTable;
 }

@@ -181,6 +181,27 @@ Values resize(OnnxNode& node) {
                                            : target_by_scales(node, extents, node.input(2)))};
 }
 
+Values affine_grid(OnnxNode& node) {
+  Builder& b = node.builder();
+  const Shape size = node.dims(1, kAnySize);
+  const int64_t axes = std::ssize(size) - 2;
+  if (axes != 2 && axes != 3) throw InvalidModel("the size must have 4 or 5 elements");
+  const ValueId theta = b.expand(ranked_input(node, 0, 3, 3), {size[0], axes, axes + 1});
+  const auto column = [&](int64_t index) {
+    const Shape shape = joined({{size[0]}, Shape(axes, 1), {axes}});
+    return Term(b, b.reshape(b.slice(theta, 2, index, 1), shape));
+  };
+  const auto real = [&](const Term& whole) { return whole.cast(b.dtype(theta)); };
+  Term grid = column(axes);
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const Dim& extent = size[axis + 2];
+    const Dim span = max(extent - (node.flag("align_corners") ? 1 : 0), 1);
+    const Term twice = (iota(b, extent, axes - axis) * 2.0) - size_term(b, extent - 1);
+    grid = grid + (column(axes - 1 - axis) * (real(twice) / real(size_term(b, span))));
+  }
+  return {grid};
+}
+
 Values grid_sample(OnnxNode& node) {
   Builder& b = node.builder();
   const ValueId x = ranked_input(node, 0, 3);
@@ -285,6 +306,7 @@ Values max_roi_pool(OnnxNode& node) {
 
 OperatorTable resampling_operators() {
   static constexpr auto kTable = std::to_array<Operator>({
+      {"AffineGrid", affine_grid},
       {"DeformConv", deform_conv},
       {"GridSample", grid_sample},
       {"MaxRoiPool", max_roi_pool},

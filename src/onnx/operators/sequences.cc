@@ -1,5 +1,9 @@
 // Sequences and optionals.
+#include "graph/ops/indexing.h"
+#include "graph/ops/numeric.h"
+#include "graph/ops/views.h"
 #include "onnx/control_flow.h"
+#include "onnx/operators/arrange.h"
 #include "onnx/operators/compose.h"
 #include "onnx/operators/families.h"
 #include "onnx/sequence.h"
@@ -58,6 +62,22 @@ Items erase(OnnxNode& node) {
                   list_of(node.dtype(0), {}))};
 }
 
+// The pieces of x along an axis, given all their elements. `sizes` is I64 [pieces, 1], or has no
+// column if they lose the axis.
+Item sequence_of_pieces(Builder& b, ValueId x, int64_t axis, ValueId sizes, ValueId elements) {
+  Values columns;
+  for (int64_t a = 0; a < b.rank(x); ++a) {
+    columns.push_back(a == axis ? sizes
+                                : b.expand(size_term(b, b.shape(x)[a]), {b.shape(sizes)[0], 1}));
+  }
+  const ValueId shapes = concat(b, columns, 1);
+  return {.dtype = b.dtype(x),
+          .values = {elements, shapes},
+          .form = Item::Form::Packed,
+          .is_sequence = true,
+          .rank = b.shape(shapes)[1].value()};
+}
+
 // Pieces of `chunk` along the axis, of which the last may be smaller, however many there are.
 Item split_evenly(Builder& b, ValueId x, int64_t axis, const Dim& chunk, bool keeps_axis) {
   const Dim total = b.shape(x)[axis];
@@ -65,23 +85,48 @@ Item split_evenly(Builder& b, ValueId x, int64_t axis, const Dim& chunk, bool ke
   const Dim count = ceil_div(total, chunk);
   const ValueId head = split_axis(b, b.slice(x, axis, 0, whole * chunk), axis, {whole, chunk});
   const ValueId tail = b.slice(x, axis, whole * chunk, total - (whole * chunk));
-  const auto flat = [&](ValueId part) { return merge_axes(b, part, 0, b.rank(part)); };
+  const Term left = size_term(b, total) - (iota(b, count, 1) * size_term(b, chunk));
+  const ValueId sizes = chunk == 1 ? filled(b, DType::I64, 1, {count, keeps_axis ? 1 : 0})
+                                   : left(Fn::Min, size_term(b, chunk));
+  return sequence_of_pieces(
+      b, x, axis, sizes,
+      concat(b, {flattened(b, b.move_axis(head, axis, 0)), flattened(b, tail)}, 0));
+}
 
-  Values columns{filled(b, DType::I64, 0, {count, 0})};
-  for (int64_t a = 0; a < b.rank(x); ++a) {
-    if (a != axis) {
-      columns.push_back(b.expand(size_term(b, b.shape(x)[a]), {count, 1}));
-    } else if (keeps_axis) {
-      const Term left = size_term(b, total) - (iota(b, count, 1) * size_term(b, chunk));
-      columns.push_back(left(Fn::Min, size_term(b, chunk)));
-    }
+// The same for a vector of sizes whose length is open.
+Item split_unevenly(Region& region, ValueId x, int64_t axis, const Term& sizes) {
+  Builder& b = region.builder();
+  const Shape shape = b.shape(x);
+  const Dim total = shape[axis];
+  const ValueId terms = concat(b, {unsqueeze(b, sizes, 0), unsqueeze(b, sizes(Fn::Abs), 0)}, 0);
+  const Shape sums = region.sizes(reduce(b, Reduce::Kind::Sum, terms, {1}), kAnyInteger);
+  Inference in({});
+  for (const Dim& sum : sums) {
+    in.require_equal(sum, total, "the sum of the pieces' sizes and the size of the axis");
   }
-  return {.dtype = b.dtype(x),
-          .values = {concat(b, {flat(b.move_axis(head, axis, 0)), flat(tail)}, 0),
-                     concat(b, columns, 1)},
-          .form = Item::Form::Packed,
-          .is_sequence = true,
-          .rank = std::ssize(columns) - 1};
+  for (Condition& condition : in.take_conditions()) region.require(std::move(condition));
+
+  // PyTorch takes a tensor apart with a vector of ones.
+  const bool repeats = b.graph().made_by<Expand>(sizes) != nullptr;
+  if (repeats && b.known_elements(b.graph().producer(sizes)->inputs[0]) == Shape{1})
+    return split_evenly(b, x, axis, 1, true);
+
+  // A place along the axis is in the piece after all those that have ended. With the sum in place
+  // of the total, this waits for the check.
+  const Term ends(b, b.add(Cumulate{}, {sizes}));
+  const ValueId marks = b.add(
+      Scatter{.combines = true},
+      {filled(b, DType::I64, 0, {sums[1] + 1}), ends, filled(b, DType::I64, 1, b.shape(sizes))});
+  // Each piece has its part of every outer row, one after another.
+  const Dim outer = element_count(head(shape, axis));
+  const Term place = iota(b, outer * total);
+  const ValueId piece = gather(b, b.add(Cumulate{}, {marks}), place / size_term(b, outer));
+  const Term size(b, gather(b, sizes, piece));
+  const Term start = Term(b, gather(b, ends, piece)) - size;
+  const Term inside = place - (start * size_term(b, outer));
+  const Term source = (inside / size * size_term(b, total)) + start + inside(Fn::Mod, size);
+  return sequence_of_pieces(b, x, axis, unsqueeze(b, sizes, 1),
+                            flattened(b, gather(b, merge_axes(b, x, 0, axis + 1), source)));
 }
 
 Items split_to_sequence(OnnxNode& node) {
@@ -92,6 +137,10 @@ Items split_to_sequence(OnnxNode& node) {
   const Shape& shape = node.shape(0);
   Shape sizes;
   if (node.has_input(1) && node.rank(1) != 0) {
+    if (!is_constant(node.shape(1))) {
+      const Term open(b, b.cast(flattened(b, node.input(1)), DType::I64));
+      return {split_unevenly(node.scope().region(), node.exact_input(0), axis, open)};
+    }
     sizes = node.dims(1, kAnySize);
   } else {
     const Dim chunk = node.has_input(1) ? node.dim(1, {1, kUnbounded}) : 1;

@@ -3,6 +3,7 @@
 
 #include "onnx/operators/compose.h"
 #include "onnx/operators/families.h"
+#include "onnx/scope.h"
 
 namespace ingot::importer {
 namespace {
@@ -32,10 +33,21 @@ ValueId slice_axis(Builder& b, ValueId x, int64_t axis, const Dim& start, const 
   return b.slice(x, axis, from, count, always_at_most(count, 1) ? 1 : step);
 }
 
+// Starts or ends. A loop may cut them from a table of offsets, which leaves their number open. It
+// is then that of the axes, or else one, and each run checks.
+Shape bounds_input(const OnnxNode& node, int64_t index) {
+  if (is_constant(node.shape(index))) return node.dims(index);
+  Region& region = node.scope().region();
+  const auto names = region.deciding_inputs(node.input(index));
+  if (names && !names->empty()) return node.dims(index);
+  const int64_t count = node.has_input(3) ? element_count(node.shape(3)).value() : 1;
+  return region.sizes(node.builder().reshape(node.input(index), {count}), kAnyInteger);
+}
+
 Values slice(OnnxNode& node) {
   const bool has_inputs = node.opset() >= 10;
-  const Shape starts = has_inputs ? node.dims(1) : to_shape(node.integers("starts"));
-  const Shape ends = has_inputs ? node.dims(2) : to_shape(node.integers("ends"));
+  const Shape starts = has_inputs ? bounds_input(node, 1) : to_shape(node.integers("starts"));
+  const Shape ends = has_inputs ? bounds_input(node, 2) : to_shape(node.integers("ends"));
   const Ints axes = resolve_axes(
       node.integers_or_input("axes", 3).value_or(identity_permutation(std::ssize(starts))),
       node.rank(0));
