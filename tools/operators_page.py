@@ -29,7 +29,9 @@ each missing operator with a node's name.
   each insertion copies, except in a loop that only appends. SequenceAt needs
   the tensors of such a sequence to have one known rank.
 - **Axes, steps and scales given as inputs** must be constant, or follow from small inputs of the
-  model, which is then compiled for their values.
+  model, which is then compiled for their values. A model that needs a size of its inputs, such as
+  that of a convolution's kernel, is compiled for the sizes of each run, as an
+  [assumption](cli.md#assumptions).
 - **A rank that depends on a condition** makes a copy of the graph for each side, for up to 8 such
   conditions. If an output's rank depends on an input's size, one side is compiled, as an
   [assumption](cli.md#assumptions).
@@ -38,6 +40,8 @@ each missing operator with a node's name.
 - **MaxUnpool's indices** count in `output_shape`, as in ONNX Runtime and PyTorch. ONNX's reference
   counts them in the shape that the attributes imply, and Ingot does so if only that puts the last
   channel's indices inside their windows.
+- **SplitToSequence** obeys `keepdims` when it splits into ones, as ONNX Runtime does and PyTorch's
+  exports expect.
 - **In a Reshape**, 0 and -1 have their special meaning if they are constant or read from data, but
   not if they are computed from sizes.
 

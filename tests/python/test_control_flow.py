@@ -146,6 +146,17 @@ def test_a_split_into_any_number_of_any_sizes(axis):
             compiled(model).run({"x": x, "parts": ints(*wrong)})
 
 
+@pytest.mark.parametrize("columns", ["M", "5"])
+def test_pytorchs_unbind_drops_its_axis(columns):
+    model = parse(
+        f"""g (float[N, {columns}] x) => (seq(float) pieces) {{
+            pieces = SplitToSequence <axis = 1, keepdims = 0> (x, unit)
+        }}""",
+        unit=np.int64(1),
+    )
+    check(model, *sizes((3, 5)), oracle=lambda _, feed: [list(feed["x"].T)])
+
+
 def test_the_split_of_pytorchs_tensor_split():
     model = parse(
         """g (float[N, 2] x) => (y) {

@@ -133,7 +133,11 @@ Items split_to_sequence(OnnxNode& node) {
   constexpr int64_t kLongestList = 1024;
   Builder& b = node.builder();
   const int64_t axis = node.axis("axis", node.rank(0), 0);
-  const bool keeps_axis = node.has_input(1) || node.flag("keepdims", true);
+  // The standard ignores keepdims beside a split. PyTorch's unbind gives both, and ONNX Runtime
+  // obeys.
+  const bool unbinds =
+      !node.has_input(1) || (node.rank(1) == 0 && b.known_elements(node.input(1)) == Shape{1});
+  const bool keeps_axis = !unbinds || node.flag("keepdims", true);
   const Shape& shape = node.shape(0);
   Shape sizes;
   if (node.has_input(1) && node.rank(1) != 0) {
