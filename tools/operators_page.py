@@ -40,6 +40,9 @@ each missing operator with a node's name.
 - **MaxUnpool's indices** count in `output_shape`, as in ONNX Runtime and PyTorch. ONNX's reference
   counts them in the shape that the attributes imply, and Ingot does so if only that puts the last
   channel's indices inside their windows.
+- **Resize with `align_corners` and scales** aligns the corners of the rounded size, as PyTorch and
+  ONNX Runtime do. ONNX's reference takes the unrounded size, and so does Ingot if the scales are
+  an input of the model.
 - **SplitToSequence** obeys `keepdims` when it splits into ones, as ONNX Runtime does and PyTorch's
   exports expect.
 - **In a Reshape**, 0 and -1 have their special meaning if they are constant or read from data, but

@@ -248,6 +248,24 @@ def test_non_max_suppression(limit, centred):
     check_node("NonMaxSuppression", inputs + limits, center_point_box=centred)
 
 
+@each("mode", ["nearest", "linear", "cubic"])
+@each("scale", [0.5, 0.6, 1.7])
+def test_aligned_corners_are_those_of_the_rounded_size(scale, mode):
+    x = normal(1, 2, 9, 7)
+    constants = [None, floats(1, 1, scale, scale)]
+    options = {"mode": mode, "coordinate_transformation_mode": "align_corners"}
+    check_node("Resize", [x], constants, **options)
+    (y,) = run("Resize", [x], constants, **options)
+    assert_same(y[..., -1, -1], x[..., -1, -1])
+
+
+def test_batch_normalization_trains_if_it_has_five_outputs():
+    x, ones = normal(3, 2, 5), np.ones(2, np.float32)
+    y = run("BatchNormalization", [x], [ones, ones, ones, ones], outputs=5, opset=13)[0]
+    mean, variance = x.mean((0, 2), keepdims=True), x.var((0, 2), keepdims=True)
+    assert_same(y, (x - mean) / np.sqrt(variance + 1e-5) + 1)
+
+
 @each("align", [0, 1])
 @each("image", [(5, 4), (2, 7), (3, 4, 2)])
 def test_affine_grid_of_a_size_from_data(image, align):

@@ -34,7 +34,8 @@ Values batch_normalization(OnnxNode& node) {
   Term mean = parameter(node, 3);
   Term variance = parameter(node, 4);
   Values results(1);
-  if (node.flag("training_mode")) {
+  // Before opset 14, more outputs were the sign of training.
+  if (node.flag("training_mode") || (node.opset() < 14 && node.has_output(1))) {
     node.require_rank(0, 2);
     Ints others = identity_permutation(node.rank(0));
     others.erase(others.begin() + 1);
@@ -48,6 +49,7 @@ Values batch_normalization(OnnxNode& node) {
     update(mean, x);
     const Term deviation = x - per_channel(node, mean);
     update(variance, deviation * deviation);
+    results.insert(results.end(), {mean, variance});
   }
   const Term gain = parameter(node, 1) / (variance + node.real("epsilon", kEpsilon))(Fn::Sqrt);
   const Term offset = parameter(node, 2) - (mean * gain);

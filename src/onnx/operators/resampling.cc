@@ -10,6 +10,7 @@
 #include "onnx/operators/arrange.h"
 #include "onnx/operators/families.h"
 #include "onnx/operators/spatial.h"
+#include "onnx/scope.h"
 
 namespace ingot::importer {
 namespace {
@@ -17,6 +18,13 @@ namespace {
 // Exporters often pass an empty tensor for an input that they mean to leave out.
 bool has_elements(const OnnxNode& node, int64_t index) {
   return node.has_input(index) && element_count(node.shape(index)) != 0;
+}
+
+bool is_fed(const OnnxNode& node, int64_t index) {
+  const GraphDef& graph = node.scope().session().model->graph;
+  const std::string& name = node.def().inputs[index];
+  return node.scope().call() == nullptr && !graph.initializers.contains(name) &&
+         std::ranges::contains(graph.inputs, name, &ValueDef::name);
 }
 
 Values pad(OnnxNode& node) {
@@ -176,9 +184,14 @@ Values resize(OnnxNode& node) {
   const Ints axes =
       resolve_axes(node.integers("axes", identity_permutation(node.rank(0))), node.rank(0));
   const Shape extents = permuted(node.shape(0), axes);
-  return {add_resize(node, op, axes,
-                     has_elements(node, 3) ? target_by_sizes(node, extents)
-                                           : target_by_scales(node, extents, node.input(2)))};
+  if (has_elements(node, 3)) return {add_resize(node, op, axes, target_by_sizes(node, extents))};
+  Target target = target_by_scales(node, extents, node.input(2));
+  // Exporters mean the corners of the rounded size, and ONNX's reference those of the unrounded
+  // one. No exporter leaves the scales to the caller.
+  if (op.mapping == Resize::Mapping::AlignCorners && !is_fed(node, 2)) {
+    target.scales = filled(node.builder(), DType::F32, 0, {axes.size()});
+  }
+  return {add_resize(node, op, axes, target)};
 }
 
 Values affine_grid(OnnxNode& node) {
