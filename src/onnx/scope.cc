@@ -1,15 +1,24 @@
 #include "onnx/scope.h"
 
+#include <algorithm>
+
 #include "onnx/blocked.h"
 
 namespace ingot::importer {
+namespace {
+
+bool passes_graph(const NodeDef& node) {
+  return std::ranges::any_of(node.attributes, &AttributeDef::graph);
+}
+
+}  // namespace
 
 Scope::Scope(Session& session, Region& region) : session_(&session), region_(&region) {}
 
 Scope::Scope(const Scope& outer, Region& region) : Scope(outer, region, &outer, outer.call_) {}
 
 Scope::Scope(const Scope& caller, const Call& call)
-    : Scope(caller, *caller.region_, nullptr, &call) {}
+    : Scope(caller, *caller.region_, passes_graph(*call.node) ? &caller : nullptr, &call) {}
 
 Scope::Scope(const Scope& from, Region& region, const Scope* outer, const Call* call)
     : session_(from.session_),

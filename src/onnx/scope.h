@@ -42,7 +42,7 @@ class Scope {
   Scope(Session& session, Region& region);
   // For a subgraph, which sees the names of `outer`. The region is that of `outer` or lies in it.
   Scope(const Scope& outer, Region& region);
-  // For a function's body, which sees no names of its caller.
+  // For a function's body, which sees its caller's names only for the sake of a graph it is given.
   Scope(const Scope& caller, const Call& call);
 
   Session& session() const { return *session_; }

@@ -157,6 +157,19 @@ def test_pytorchs_unbind_drops_its_axis(columns):
     check(model, *sizes((3, 5)), oracle=lambda _, feed: [list(feed["x"].T)])
 
 
+def test_a_map_reads_values_from_around_it():
+    model = parse(
+        """g (float[N, 2] x) => (y) {
+            total = ReduceSum(x)  pieces = SplitToSequence(x)
+            shares = SequenceMap <body = b (float[1, 2] p) => (float[1, 2] q) {
+                q = Div(p, total)
+            }> (pieces)
+            y = ConcatFromSequence <axis = 0> (shares)
+        }"""
+    )
+    check(model, *sizes((3, 2), (5, 2)))
+
+
 def test_the_split_of_pytorchs_tensor_split():
     model = parse(
         """g (float[N, 2] x) => (y) {
