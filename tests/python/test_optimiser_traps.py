@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 from onnx import helper
-from oracles import assert_same, check, compiled, ints, normal, parse, reference
+from oracles import (
+    assert_same,
+    check,
+    compiled,
+    ints,
+    normal,
+    parse,
+    reference,
+    unoptimised_onnxruntime,
+)
 
 NAN, INF = np.float32("nan"), np.float32("inf")
 
@@ -191,7 +200,9 @@ def test_resize_by_a_fraction(mode, coordinates):
         }}""",
         s=floats(1, 1, 1.7, 0.3),
     )
-    check(model, {"x": normal(1, 2, 5, 11)}, {"x": normal(1, 2, 3, 4)}, oracle=reference)
+    # ONNX's reference does not align the corners of a size that was rounded.
+    oracle = unoptimised_onnxruntime if coordinates == "align_corners" else reference
+    check(model, {"x": normal(1, 2, 5, 11)}, {"x": normal(1, 2, 3, 4)}, oracle=oracle)
 
 
 @pytest.mark.parametrize("counts_padding", [0, 1])

@@ -97,7 +97,7 @@ Item split_evenly(Builder& b, ValueId x, int64_t axis, const Dim& chunk, bool ke
 Item split_unevenly(Region& region, ValueId x, int64_t axis, const Term& sizes) {
   Builder& b = region.builder();
   const Shape shape = b.shape(x);
-  const Dim total = shape[axis];
+  const Dim& total = shape[axis];
   const ValueId terms = concat(b, {unsqueeze(b, sizes, 0), unsqueeze(b, sizes(Fn::Abs), 0)}, 0);
   const Shape sums = region.sizes(reduce(b, Reduce::Kind::Sum, terms, {1}), kAnyInteger);
   Inference in({});
