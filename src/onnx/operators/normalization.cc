@@ -35,7 +35,8 @@ Values batch_normalization(OnnxNode& node) {
   Term variance = parameter(node, 4);
   Values results(1);
   // Before opset 14, more outputs were the sign of training.
-  if (node.flag("training_mode") || (node.opset() < 14 && node.has_output(1))) {
+  const bool has_statistics = node.opset() < 14 && node.has_output(1) && !node.flag("is_test");
+  if (node.flag("training_mode") || has_statistics) {
     node.require_rank(0, 2);
     Ints others = identity_permutation(node.rank(0));
     others.erase(others.begin() + 1);
