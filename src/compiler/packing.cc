@@ -47,6 +47,13 @@ double share_of_taps(const Window& window, const Shape& image) {
   return share;
 }
 
+// Skipping the padding and Winograd's transforms both change which results are NaN otherwise.
+bool are_finite(const Tensor& weights) {
+  int finite = 1;
+  for (const float w : weights.values<float>()) finite &= static_cast<int>(std::isfinite(w));
+  return finite != 0;
+}
+
 // A product of typical size, as one group of a convolution.
 struct Job {
   Job(const Site& s, int64_t depth) : result(s.shape(s.result())), channels(depth) {
@@ -286,6 +293,7 @@ class Packer {
     int64_t groups = 1;
     if constexpr (std::is_same_v<T, Conv>) {
       if (!op.is_depthwise(channels * op.groups, op.columns)) groups = op.groups;
+      if (op.window.taps() != 1 && !are_finite(*weights)) return std::nullopt;
       op.late_encoding = Encoding::Plain;
     } else if (weights->size() != channels * op.columns) {
       return std::nullopt;

@@ -30,6 +30,7 @@ class ConvKernel {
         strides_(op.window.strides),
         dilations_(op.window.dilations),
         groups_(op.groups),
+        skips_padding_(storage != Storage::Plain && op.late_encoding == Encoding::Plain),
         segments_(segments),
         multiplier_(storage, std::move(epilogue)) {}
 
@@ -76,7 +77,7 @@ class ConvKernel {
                          .a_table = table,
                          .segments = segments_.count,
                          .a_skip = g * channels_,
-                         .a_zeros = padding == 0 ? zeros : nullptr},
+                         .a_zeros = skips_padding_ && padding == 0 ? zeros : nullptr},
                         weights, rows, piece.columns, g * filters_, call, task);
       }
     });
@@ -151,6 +152,7 @@ class ConvKernel {
   Ints strides_;
   Ints dilations_;
   int64_t groups_;
+  bool skips_padding_;  // only for weights that were packed ahead, which are finite
 
   Segments segments_;
   Multiplier multiplier_;
@@ -223,7 +225,7 @@ void lower(const Conv& op, Lowering& l) {
     const Conv encoded{op.window, 1, op.late_encoding, filters.value(), op.epilogue};
     const Operand w = encode_late(op, l);
     if (tile_size(encoded.encoding) != 1) return lower_winograd(encoded, w, l);
-    return lower_direct(encoded, Storage::Panels, l.dense_rows(l.input(0)), w, l);
+    return lower_direct(op, Storage::Panels, l.dense_rows(l.input(0)), w, l);
   }
   if (tile_size(op.encoding) != 1) {
     lower_winograd(op, l.dense_input(1), l);

@@ -180,23 +180,19 @@ class EngineCompiler final : public Compiler {
 
   // False if that adds nothing to what the importer has been told.
   bool answer(const NeedsInputs& needs, std::span<const TensorView> inputs, ImportOptions& import) {
-    bool is_news = false;
-    if (needs.ranks().empty() && needs.values().empty()) {
-      is_news = !std::exchange(sizes_matter_, true);
+    if (needs.kind() == NeedsInputs::Kind::Sizes) {
+      sizes_matter_ = options_.import.assumes_sizes = true;
       for (const TensorView& input : inputs) learn_from(input, import);
+      return !std::exchange(import.assumes_sizes, true);
     }
-    for (const std::vector<std::string>* names : {&needs.ranks(), &needs.values()}) {
-      for (const std::string& name : *names) {
-        const auto input = std::ranges::find(inputs, name, &TensorView::name);
-        if (input != inputs.end()) {
-          if (names == &needs.values()) {
-            is_news |= import.values.emplace(name, copy_of(*input)).second;
-          }
-        } else if (import.overridable.erase(name) != 0) {
-          is_news = true;
-        } else {
-          refuse_missing(name);
-        }
+    bool is_news = false;
+    for (const std::string& name : needs.names()) {
+      const auto input = std::ranges::find(inputs, name, &TensorView::name);
+      if (input == inputs.end()) {
+        if (import.overridable.erase(name) == 0) refuse_missing(name);
+        is_news = true;
+      } else if (needs.kind() == NeedsInputs::Kind::Values) {
+        is_news |= import.values.emplace(name, copy_of(*input)).second;
       }
     }
     return is_news;

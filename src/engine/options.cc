@@ -155,6 +155,7 @@ std::string fingerprint(const CompileOptions& options) {
   std::string text = fmt::format("{} {} {} {} {} {} {}", options.optimize, options.max_workspace,
                                  import.share_dim_names, import.overridable, import.unbound,
                                  import.ranks, import.examples);
+  if (import.assumes_sizes) text += " assumed";
   if (options.precision == Precision::Fast) text += " fast";
   if (options.weight_bits != 0) text += fmt::format(" int{}", options.weight_bits);
   if (options.device == Device::Cuda) text += " cuda";

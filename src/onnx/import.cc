@@ -48,15 +48,17 @@ int64_t typical_size(const std::string& name, int64_t axis, int64_t rank) {
   return rank >= 4 ? 224 : 128;
 }
 
-// Assumed sizes are those of the options' examples, or else typical ones.
-enum class Sizes : uint8_t { Symbolic, Assumed };
+const Ints* example_of(const std::string& input, const Shape& shape, const ImportOptions& options) {
+  const auto example = options.examples.find(input);
+  const bool fits = example != options.examples.end() && example->second.size() == shape.size();
+  return fits ? &example->second : nullptr;
+}
 
 // Gives the model's inputs their ports, symbols and values.
 class Inputs {
  public:
-  Inputs(const GraphDef& graph, const ImportOptions& options, Sizes sizes, Module& module,
-         Scope& scope)
-      : graph_(&graph), options_(&options), sizes_(sizes), module_(&module), scope_(&scope) {}
+  Inputs(const GraphDef& graph, const ImportOptions& options, Module& module, Scope& scope)
+      : graph_(&graph), options_(&options), module_(&module), scope_(&scope) {}
 
   void bind_all() {
     std::set<std::string> names;
@@ -84,7 +86,7 @@ class Inputs {
     }
     if (!unranked.empty()) {
       throw NeedsInputs(fmt::format("the model declares no shape for the input {}", unranked),
-                        unranked, {});
+                        NeedsInputs::Kind::Ranks, unranked);
     }
   }
 
@@ -162,8 +164,7 @@ class Inputs {
       const bool is_small = element_count(*shape).typical() <= kMaxSizeElements;
       const ValueId value =
           scope_->region().model_input({port.dtype, *shape}, is_small ? name : "");
-      const bool assumes = sizes_ == Sizes::Assumed;
-      scope_->bind(name, tensor_item(b, assumes ? with_assumed_sizes(name, value) : value));
+      scope_->bind(name, tensor_item(b, options_->assumes_sizes ? with_assumed_sizes(name, value) : value));
     }
     append(module_->inputs, std::move(ports));
     return true;
@@ -171,11 +172,10 @@ class Inputs {
 
   ValueId with_assumed_sizes(const std::string& name, ValueId input) {
     Shape shape = scope_->builder().shape(input);
-    const auto example = options_->examples.find(name);
-    const bool fits = example != options_->examples.end() && example->second.size() == shape.size();
+    const Ints* example = example_of(name, shape, *options_);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis].is_constant()) continue;
-      const Dim size = fits ? example->second[axis] : shape[axis].typical();
+      const Dim size = example != nullptr ? (*example)[axis] : shape[axis].typical();
       scope_->session().size_conditions.push_back(is_equal(shape[axis], size));
       shape[axis] = size;
     }
@@ -270,7 +270,6 @@ class Inputs {
 
   const GraphDef* graph_;
   const ImportOptions* options_;
-  Sizes sizes_;
   Module* module_;
   Scope* scope_;
   std::set<std::string> dim_names_;
@@ -284,10 +283,10 @@ Ints example_sizes(const Module& module, const Graph& graph, const ImportOptions
   }
   for (size_t i = 0; i < module.inputs.size(); ++i) {
     const Shape& shape = graph.type(graph.inputs[i]).shape;
-    const auto example = options.examples.find(module.inputs[i].name);
-    if (example == options.examples.end() || example->second.size() != shape.size()) continue;
+    const Ints* example = example_of(module.inputs[i].name, shape, options);
+    if (example == nullptr) continue;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (const Symbol* symbol = shape[axis].as_symbol()) sizes[symbol->id] = example->second[axis];
+      if (const Symbol* symbol = shape[axis].as_symbol()) sizes[symbol->id] = (*example)[axis];
     }
   }
   return sizes;
@@ -356,15 +355,14 @@ Evaluator folding_within(int64_t budget) {
   };
 }
 
-Module import_model(ModelDef& model, const OnnxSource& source, const ImportOptions& options,
-                    Sizes sizes) {
+Module import_model(ModelDef& model, const OnnxSource& source, const ImportOptions& options) {
   Module module{.metadata = model.metadata};
   Session session{&model, kMaxNodes + std::ssize(model.graph.nodes)};
   session.states = module.states = linked_states(options.states, model.graph);
   session.plugins = &options.plugins;
   Region region(module.symbols, folding_within(fold_budget(model, source)));
   Scope scope(session, region);
-  Inputs(model.graph, options, sizes, module, scope).bind_all();
+  Inputs(model.graph, options, module, scope).bind_all();
   for (const Port& port : module.inputs) {
     if (port.binding == Port::Binding::Weight) model.graph.initializers.erase(port.name);
   }
@@ -396,17 +394,17 @@ bool has_open_sizes(const ValueDef& input) {
   return !input.type.shape || std::ranges::any_of(*input.type.shape, is_open);
 }
 
-// For a model that is unsupported while the sizes of its inputs are symbols.
-Module import_for_sizes(const OnnxSource& source, const ImportOptions& options,
-                        const Unsupported& reason) {
+// For a model that is unsupported while the sizes of its inputs are symbols. Throws Unsupported if
+// numbers do not help either.
+[[noreturn]] void ask_for_sizes(const OnnxSource& source, ImportOptions options,
+                                const Unsupported& reason) {
   ModelDef model = read_model(source);
-  if (!options.examples.empty()) return import_model(model, source, options, Sizes::Assumed);
+  options.assumes_sizes = true;
   try {
-    import_model(model, source, options, Sizes::Assumed);
+    import_model(model, source, options);
   } catch (const InvalidModel&) {  // NOLINT(bugprone-empty-catch): typical sizes need not suit it
   }
-  throw NeedsInputs(fmt::format("compiling needs the sizes of the inputs: {}", reason.what()), {},
-                    {});
+  throw NeedsInputs(fmt::format("compiling needs the sizes of the inputs: {}", reason.what()), NeedsInputs::Kind::Sizes);
 }
 
 }  // namespace
@@ -417,11 +415,11 @@ Module import_onnx(const OnnxSource& source, const ImportOptions& options) {
   ModelDef model = read_model(source);
   require_supported(model, options.plugins);
   try {
-    return import_model(model, source, options, Sizes::Symbolic);
+    return import_model(model, source, options);
   } catch (const Unsupported& reason) {
-    if (std::ranges::none_of(model.graph.inputs, has_open_sizes)) throw;
+    if (options.assumes_sizes || std::ranges::none_of(model.graph.inputs, has_open_sizes)) throw;
     model = {};
-    return import_for_sizes(source, options, reason);
+    ask_for_sizes(source, options, reason);
   }
 }
 

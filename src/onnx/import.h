@@ -58,23 +58,30 @@ struct ImportOptions {
   std::map<std::string, int64_t> ranks;  // of inputs that declare no shape
   std::map<std::string, Tensor> values;  // inputs to compile for; the module keeps these tensors
   std::map<std::string, Ints> examples;  // dims of inputs, for where compiling needs a size
+  bool assumes_sizes = false;            // compiles for those dims alone
 };
 
-// The model cannot be compiled without knowing more about these inputs. Import again with them in
-// `ranks` and `values`, or if it names none, with `examples`; that may uncover further needs.
+// The model cannot be compiled without knowing more about its inputs. Importing again with that may
+// uncover further needs.
 class NeedsInputs : public Error {
  public:
-  NeedsInputs(std::string message, std::vector<std::string> ranks, std::vector<std::string> values)
-      : Error(Failure::InvalidArgument, std::move(message)),
-        ranks_(std::move(ranks)),
-        values_(std::move(values)) {}
+  enum class Kind : uint8_t {
+    Ranks,   // of the named inputs
+    Values,  // likewise
+    Sizes,   // of all inputs, as `examples` with `assumes_sizes`
+  };
 
-  const std::vector<std::string>& ranks() const { return ranks_; }
-  const std::vector<std::string>& values() const { return values_; }
+  NeedsInputs(std::string message, Kind kind, std::vector<std::string> names = {})
+      : Error(Failure::InvalidArgument, std::move(message)),
+        kind_(kind),
+        names_(std::move(names)) {}
+
+  Kind kind() const { return kind_; }
+  const std::vector<std::string>& names() const { return names_; }
 
  private:
-  std::vector<std::string> ranks_;
-  std::vector<std::string> values_;
+  Kind kind_;
+  std::vector<std::string> names_;
 };
 
 // An unsupported operator is reported before any NeedsInputs. Constants may refer to mapped

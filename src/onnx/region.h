@@ -59,6 +59,7 @@ class Region {
   std::optional<bool> truth_of(ValueId condition) const;
   // Makes every run of this region check the condition.
   void require(Condition condition) { conditions_.push_back(std::move(condition)); }
+  void require_all(Inference& inference) { conditions_.append_range(inference.take_conditions()); }
   // The value of a condition on which a rank depends: the next of those given to `replay`. Throws
   // Undecided once they are used up.
   bool decide(ValueId condition);

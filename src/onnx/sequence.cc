@@ -43,7 +43,7 @@ void require_position(Region& region, const Item& sequence, const Dim& position,
   Inference in({});
   in.require_at_most(0, position, kWhat);
   in.require_at_most(position + count, length_of(region.builder(), sequence), kWhat);
-  for (Condition& condition : in.take_conditions()) region.require(std::move(condition));
+  region.require_all(in);
 }
 
 }  // namespace

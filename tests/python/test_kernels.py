@@ -416,3 +416,10 @@ def test_unpooling_restores_the_places_of_odd_sizes(window, shape):
     )
     more = [(1, 1, 5, 5), (1, 2, 4, 5), (1, 1, 7, 6), (1, 2, 4, 8)] if "N" in shape else []
     check(model, *({"x": normal(*dims)} for dims in [(2, 3, 7, 9), *more]))
+
+
+@each("dilation", [1, 12])
+def test_an_infinite_weight_makes_nan_of_the_padding(dilation):
+    x, w = np.abs(normal(1, 32, 14, 20)), normal(32, 32, 3, 3)
+    w[5, 0, 0, 0] = np.inf
+    check_node("Conv", [x], [w], dilations=[dilation] * 2, pads=[dilation] * 4)

@@ -162,7 +162,7 @@ Items scan_first_axes(Scope& scope, const Items& state, const Items& scanned,
     lengths.require_equal(outer.shape(tensor_of(item))[resolve_axis(0, outer.rank(item.values[0]))],
                           outer.shape(scanned[0].values[0])[0], "the lengths of scanned inputs");
   }
-  for (Condition& condition : lengths.take_conditions()) scope.region().require(condition);
+  scope.region().require_all(lengths);
   const auto body = [&](Scope& inner, ValueId iteration, Items inputs) {
     for (const Item& item : scanned) {
       const ValueId whole = inner.region().capture(item.values[0], scope.region());

@@ -104,7 +104,7 @@ Item split_unevenly(Region& region, ValueId x, int64_t axis, const Term& sizes) 
   for (const Dim& sum : sums) {
     in.require_equal(sum, total, "the sum of the pieces' sizes and the size of the axis");
   }
-  for (Condition& condition : in.take_conditions()) region.require(std::move(condition));
+  region.require_all(in);
 
   // PyTorch takes a tensor apart with a vector of ones.
   const bool repeats = b.graph().made_by<Expand>(sizes) != nullptr;
