@@ -172,7 +172,8 @@ void Multiplier::prepare(int64_t batches, int64_t rows, int64_t columns, int64_t
     block_rows_ = std::min(block_rows_,
                            std::max<int64_t>(kNearElements / (depth + columns + 1) / 24, 2) * 24);
   }
-  is_narrow_ = storage_ == Storage::Panels && columns <= kMostNarrowColumns;
+  is_narrow_ = storage_ == Storage::Panels && columns <= kMostNarrowColumns &&
+               depth >= columns * kPanelWidth;  // to pay for each sum across a vector
   const double cost = (words + (epilogue_.cycles() * kMacsPerCycle)) * groups;
   grid_ = Grid(batches, rows, columns, cost, threads, block_rows_,
                scaling_of(storage_) != Scaling::None ? kLeastScaledColumns : kColumnBlock);

@@ -1,3 +1,6 @@
+#include <array>
+#include <utility>
+
 #include "core/checked.h"
 #include "cpu/items.h"
 #include "cpu/reducers.h"
@@ -73,11 +76,29 @@ void emit_reduce(Reduce::Kind kind, const Operand& x, const Operand& y, const Di
   emit_items(l, {"Reduce", {x}, {y}, {block, divisor}}, items, cycles, std::move(loop));
 }
 
+// So few elements would leave most of a vector idle, so each is an argument of a program.
+bool lower_short_rows(Reduce::Kind kind, const Operand& x, Lowering& l) {
+  const int64_t width = x.dim(1).known().value_or(0);
+  if (x.dtype != DType::F32 || x.dim(2) != 1 || width < 2 || width > 4 || kind == Reduce::Kind::Mean) {
+    return false;
+  }
+  constexpr std::array kByKind{Fn::Add, Fn::Add, Fn::Mul, Fn::Min, Fn::Max};
+  Program program{.inputs = width};
+  std::vector<Operand> columns;
+  for (int64_t i = 0; i < width; ++i) {
+    columns.push_back(l.reshaped(x.sliced(1, i, 1), {x.dim(0)}));
+    if (i != 0) program.code.push_back({kByKind[std::to_underlying(kind)], x.dtype, {program.result(), i}});
+  }
+  lower_program(program, std::move(columns), l.reshaped(l.output(0), {x.dim(0)}), l);
+  return true;
+}
+
 }  // namespace
 
 template <>
 void lower(const Reduce& op, Lowering& l) {
   Operand x = as_three_axes(l.input(0), op.axes, l);
+  if (lower_short_rows(op.kind, x, l)) return;
   const Dim divisor = op.kind == Reduce::Kind::Mean ? x.dim(1) : 1;
   // A long axis goes in two rounds: threads can then share it, and sums lose less to rounding.
   // Rows go in an even number of blocks, so that threads tend to read those that they made.

@@ -20,7 +20,7 @@ struct PlainReducers {
     for (int64_t i = 0; i < strip.count; ++i, x += strip.x_step) {
       T total = identity<kKind, T>();
       for (int64_t c = 0; c < strip.width; ++c) total = combine<kKind>(total, x[c]);
-      y[i * strip.y_step] = divided(total, divisor);
+      y[i] = divided(total, divisor);
     }
   }
 

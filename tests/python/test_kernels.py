@@ -332,13 +332,13 @@ def test_recurrent_layers(operator, gates, options):
     check_node(operator, [normal(5, 3, 6), *weights, *rest], (), outputs, **options)
 
 
-@each("length", [1, 2, 7, 12, 64, 400, 70001])
+@each("length", [1, 2, 7, 12, 64, 90, 400, 1500, 70001])
 @each("symbolic", [False, True])
 def test_dft(length, symbolic):
     def parts(z):
         return np.stack([z.real, z.imag], -1).astype(np.float32)
 
-    x = normal(2, length, 2)
+    x = normal(11 if length < 2000 else 2, length, 2)
     z = x[..., 0].astype(np.float64) + 1j * x[..., 1]
     assert_same(run("DFT", [x], symbolic=symbolic), [parts(np.fft.fft(z))])
     assert_same(run("DFT", [x], symbolic=symbolic, inverse=1), [parts(np.fft.ifft(z))])
@@ -346,8 +346,9 @@ def test_dft(length, symbolic):
     assert_same(run("DFT", [x, np.array(9)], symbolic=symbolic, inverse=1, onesided=1), [real])
 
 
-def test_stft():
-    check_node("STFT", [normal(2, 100, 1)], [np.array(7), normal(20)], settings={"atol": 1e-4})
+@each("step", [7, 8, 40])
+def test_stft(step):
+    check_node("STFT", [normal(2, 103, 1)], [np.array(step), normal(20)], settings={"atol": 1e-4})
 
 
 def test_det_of_singular_and_regular_matrices():

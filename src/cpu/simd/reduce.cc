@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "cpu/simd/math-inl.h"
+#include "cpu/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -25,41 +25,39 @@ HWY_INLINE V merge(V a, V b) {
   return kKind == Kind::Min ? minimum(a, b) : maximum(a, b);
 }
 
-template <Kind kKind, class D>
-HWY_INLINE float merge_lanes(D /*d*/, hn::Vec<D> v) {
-  if constexpr (hn::MaxLanes(D()) == 1) {
-    return hn::GetLane(v);
-  } else {
-    const hn::Half<D> half;
-    return merge_lanes<kKind>(half, merge<kKind>(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
-  }
-}
-
 template <Kind kKind>
-void reduce_along(const float* x, const Strip& strip, int64_t divisor, float* y) {
+HWY_INLINE Vector merge_vectors(const float* x, int64_t width) {
   // Summing in blocks keeps the rounding error of long rows small.
   constexpr int64_t kBlock = 8192;
-  const Floats d;
-  const Vector none = hn::Set(d, identity<kKind, float>());
-  const int64_t whole = strip.width - (strip.width % (4 * kLanes));
-  for (int64_t row = 0; row < strip.count; ++row, x += strip.x_step, y += strip.y_step) {
-    Vector total = none;
-    int64_t i = 0;
-    while (i < whole) {
-      Vector parts[4] = {none, none, none, none};
-      for (const int64_t end = std::min(whole, i + kBlock); i < end; i += 4 * kLanes) {
-#pragma GCC unroll 16
-        for (int v = 0; v < 4; ++v) {
-          parts[v] = merge<kKind>(parts[v], hn::LoadU(d, x + i + (v * kLanes)));
-        }
-      }
-      total = merge<kKind>(
-          total, merge<kKind>(merge<kKind>(parts[0], parts[1]), merge<kKind>(parts[2], parts[3])));
+  const Vector none = splat(identity<kKind, float>());
+  const int64_t whole = width & ~((4 * kLanes) - 1);
+  Vector total = none;
+  int64_t i = 0;
+  while (i < whole) {
+    Vector parts[4] = {none, none, none, none};
+    for (const int64_t end = std::min(whole, i + kBlock); i < end; i += 4 * kLanes) {
+      unrolled<4>([&](int v) INLINED { parts[v] = merge<kKind>(parts[v], load(x + i + (v * kLanes))); });
     }
-    for (; i < strip.width; i += kLanes) {
-      total = merge<kKind>(total, hn::LoadNOr(none, d, x + i, strip.width - i));
-    }
-    *y = merge_lanes<kKind>(d, total) / static_cast<float>(divisor);
+    total = merge<kKind>(
+        total, merge<kKind>(merge<kKind>(parts[0], parts[1]), merge<kKind>(parts[2], parts[3])));
+  }
+  for (; i + kLanes <= width; i += kLanes) total = merge<kKind>(total, load(x + i));
+  return i == width ? total : merge<kKind>(total, hn::LoadNOr(none, Floats(), x + i, width - i));
+}
+
+// The lanes of as many rows as a vector has lanes are merged together.
+template <Kind kKind>
+void reduce_along(const float* x, const Strip& shared_strip, int64_t divisor, float* y) {
+  const Strip strip = shared_strip;
+  const auto merge_two = [](Vector a, Vector b) INLINED { return merge<kKind>(a, b); };
+  for (int64_t first = 0; first < strip.count; first += kLanes) {
+    const int64_t rows = std::min(kLanes, strip.count - first);
+    Vector totals[kLanes];
+    for (int64_t r = 0; r < rows; ++r, x += strip.x_step) totals[r] = merge_vectors<kKind>(x, strip.width);
+    Vector lone[] = {totals[0]};  // gives the same bits sooner
+    if (rows != 1) std::fill(totals + rows, totals + kLanes, lone[0]);
+    const Vector results = rows == 1 ? across_lanes(lone, merge_two) : across_lanes(totals, merge_two);
+    store(results / splat(static_cast<float>(divisor)), y + first, rows);
   }
 }
 

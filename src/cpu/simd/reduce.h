@@ -34,7 +34,7 @@ struct Strip {
 
 template <class T>
 struct Reducers {
-  // y[i * y_step] is the reduction of the `width` elements at x[i * x_step], over `divisor`.
+  // y[i] is the reduction of the `width` elements at x[i * x_step], over `divisor`.
   void (*along)(const T* x, const Strip& strip, int64_t divisor, T* y);
   // y[i * y_step + c] is the reduction of x[i * x_step + c + tap] over the taps, over `divisor`.
   void (*across)(const T* x, const Taps& taps, const Strip& strip, int64_t divisor, T* y);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "graph/ops/reduce.h"
 #include "graph/ops/search.h"
@@ -41,14 +42,20 @@ Values stft(OnnxNode& node) {
   Builder& b = node.builder();
   ValueId signal = ranked_input(node, 0, 2, 3);
   if (b.rank(signal) == 2) signal = b.reshape(signal, joined({b.shape(signal), {1}}));
-  const Dim& samples = b.shape(signal)[1];
+  const Dim samples = b.shape(signal)[1];
   const Dim step = node.dim(1, {1, kUnbounded});
   if (always_at_most(step, 0)) throw InvalidModel("frame_step must be positive, not {}", step);
   Dim length = node.has_input(2) ? element_count(node.shape(2)) : samples;
   if (node.has_input(3) && !node.has_input(2)) length = node.dim(3, kAnySize);
   const Dim count = floor_div(samples - length, step) + 1;
-  const Term starts = iota(b, count, 1) * size_term(b, step);
-  ValueId frames = gather(b, signal, starts + iota(b, length), 1);
+  // Frames are gathered in the longest runs of samples that they all share.
+  const int64_t run = std::gcd(length.known().value_or(1), step.known().value_or(1));
+  const Shape shape = b.shape(signal);
+  const Dim runs = floor_div(samples, run);
+  signal = b.reshape(b.slice(signal, 1, 0, runs * run), {shape[0], runs, run * shape[2]});
+  const Term starts = iota(b, count, 1) * size_term(b, floor_div(step, run));
+  ValueId frames = gather(b, signal, starts + iota(b, floor_div(length, run)), 1);
+  frames = b.reshape(frames, {shape[0], count, length, shape[2]});
   if (node.has_input(2)) frames = b.map(Fn::Mul, {frames, b.reshape(node.input(2), {length, 1})});
   return {b.add(Fourier{length, false, node.flag("onesided", true)}, {frames})};
 }
