@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
+#include "core/checked.h"
 #include "graph/ops/products.h"
 #include "graph/panels.h"
 
@@ -45,11 +47,38 @@ ValueId packed(Builder& b, ValueId w) {
                    {shape[0], panels, words, kBytesPerWord * kPanelWidth});
 }
 
+// [count, rows, 1], of the first `depth` bytes of each row.
+ValueId row_sums(Builder& b, ValueId rows, const Dim& depth) {
+  return b.add(IntegerMatMul{1}, {rows, packed(b, ones(b, DType::I8, {1, 1, depth, 1}))});
+}
+
 // [count, 1, columns]
 ValueId column_sums(Builder& b, ValueId panels, const Dim& columns) {
   const Shape shape = b.shape(panels);
   return b.add(IntegerMatMul{columns},
                {ones(b, DType::U8, {shape[0], 1, shape[2] * kBytesPerWord}), panels});
+}
+
+// Whether it pays to add up each pixel's channels once, and float32 holds a window's sum exactly.
+bool overlaps_much(const Window& window, const Dim& channels) {
+  const int64_t count = channels.known().value_or(0);
+  return count >= 16 && count <= (1 << 16) / window.taps() &&
+         window.taps() / 2 >= checked_product(window.strides);
+}
+
+// The sum of the bytes under each window, whose padding is `zero`.
+ValueId window_sums(Builder& b, const Window& window, ValueId pixels, ValueId zero,
+                    const Dim& channels) {
+  Shape shape = b.shape(pixels);
+  const Dim width = std::exchange(shape.back(), 1);
+  const ValueId own = row_sums(b, b.reshape(pixels, {1, element_count(shape), width}), channels);
+  const ValueId padding = b.map(Fn::Mul, {zero, b.scalar(DType::I32, channels.value())});
+  const ValueId centred = b.cast(b.map(Fn::Sub, {b.reshape(own, shape), padding}), DType::F32);
+  Shape filter = to_shape(window.kernel);
+  filter.insert(filter.end(), {1, 1});
+  const ValueId sums =
+      b.cast(b.add(Conv{window}, {centred, ones(b, DType::F32, filter)}), DType::I32);
+  return b.map(Fn::Add, {sums, b.map(Fn::Mul, {padding, b.scalar(DType::I32, window.taps())})});
 }
 
 // The terms of the corrections are built only if they are needed.
@@ -82,12 +111,10 @@ ValueId multiply_bytes(Builder& b, const Quantised& x, const Quantised& w) {
   const ValueId rows =
       in_whole_words(b, b.reshape(left, {b.shape(left)[0], b.shape(left)[1], shape[1]}), 2);
   const ValueId panels = packed(b, b.reshape(right, {shape[0], 1, shape[1], shape[2]}));
-  const auto row_sums = [&] {
-    return b.add(IntegerMatMul{1}, {rows, packed(b, ones(b, DType::I8, {1, 1, shape[1], 1}))});
-  };
   return corrected(b,
                    {b.add(IntegerMatMul{shape[2]}, {rows, panels}), shape[1],
-                    [&] { return column_sums(b, panels, shape[2]); }, row_sums},
+                    [&] { return column_sums(b, panels, shape[2]); },
+                    [&] { return row_sums(b, rows, shape[1]); }},
                    p, q, std::nullopt);
 }
 
@@ -118,7 +145,9 @@ ValueId convolve_bytes(Builder& b, const Window& window, int64_t groups, const Q
   };
   const ValueId panels =
       packed(b, b.move_axis(b.reshape(weights, {taps, channels, groups, filters}), 2, 0));
-  const auto row_sums = [&] {
+  const auto sums_under = [&] {
+    if (groups == 1 && overlaps_much(window, channels))
+      return window_sums(b, window, pixels, p, channels);
     const ValueId sums =
         convolve(packed(b, ones(b, DType::I8, {groups, taps, channels, 1})), groups);
     if (groups == 1) return sums;
@@ -127,7 +156,7 @@ ValueId convolve_bytes(Builder& b, const Window& window, int64_t groups, const Q
   return corrected(
       b,
       {convolve(panels, columns), channels * taps,
-       [&] { return b.reshape(column_sums(b, panels, filters), {columns}); }, row_sums},
+       [&] { return b.reshape(column_sums(b, panels, filters), {columns}); }, sums_under},
       p, q, bias);
 }
 

@@ -386,12 +386,16 @@ def test_matmul_integer(left, right):
     assert_same(run("MatMulInteger", [a, b, np.uint8(255), zeros]), [expected])
 
 
-@each("groups", [1, 2, 6])
+@each(("channels", "groups"), [(6, 1), (6, 2), (6, 6), (33, 1)])
 @each("kernel", [1, 3])
-def test_integer_convolutions(groups, kernel):
-    x = whole(0, 256, 2, 6, 9, 8, dtype=np.uint8)
-    w = whole(0, 256, 6, 6 // groups, kernel, kernel, dtype=np.uint8)
-    for window in ({}, {"pads": [1, 0, 2, 1], "strides": [2, 3], "dilations": [2, 1]}):
+def test_integer_convolutions(channels, groups, kernel):
+    x = whole(0, 256, 2, channels, 9, 8, dtype=np.uint8)
+    w = whole(0, 256, 6, channels // groups, kernel, kernel, dtype=np.uint8)
+    for window in (
+        {},
+        {"pads": [2] * 4},
+        {"pads": [1, 0, 2, 1], "strides": [2, 3], "dilations": [2, 1]},
+    ):
         check_node("ConvInteger", [x], [w, np.uint8(7), np.uint8(250)], group=groups, **window)
         data = [np.float32(0.25), np.uint8(100)]
         weights = [w, floats(1, 2, 4, 1, 2, 4) / 64, np.full(6, 120, np.uint8)]

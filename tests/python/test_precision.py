@@ -111,7 +111,8 @@ def test_quantised_models_run_on_bytes_and_lose_nothing_more(name, form, options
     difference = relative_error(model.run(inputs)["y"], expected)
     assert difference < 0.5 * relative_error(expected, exact)
     assert form != "QDQ" or options.get("weight_type") == UINT8 or "Xor" not in model.graph()
-    assert "= Conv(" not in model.graph()
+    # Only the sums under the windows, which correct for the weights' zero point, are floats.
+    assert model.graph().count("= Conv(") == model.graph().count(",1] = Conv(")
     assert "= MatMul(" not in model.graph() or name == "cnn"  # not every form quantises its Gemm
 
 
