@@ -89,7 +89,8 @@ template <size_t kRadix>
 #endif
     for (int64_t i = 0; i < run; ++i) {
 #pragma GCC unroll 5
-      for (size_t k = 0; k < kRadix; ++k) samples[k] = get(from, start + (k * part * from.count) + i);
+      for (size_t k = 0; k < kRadix; ++k)
+        samples[k] = get(from, start + (k * part * from.count) + i);
       const auto results = butterfly<kRadix>(samples, unit);
 #pragma GCC unroll 5
       for (size_t k = 0; k < kRadix; ++k) {
@@ -131,7 +132,8 @@ void FftPlan::fill(double* spare) const {
   for (int64_t i = 0; i < size_; ++i) {
     const bool mirrors = 2 * i > size_;
     put(roots_, i,
-        mirrors ? Complex{roots_.re[size_ - i], -roots_.im[size_ - i]} : at_angle(-2.0 * i / size_));
+        mirrors ? Complex{roots_.re[size_ - i], -roots_.im[size_ - i]}
+                : at_angle(-2.0 * i / size_));
   }
   if (size_ == length_) return;
   Signals filter = filter_;

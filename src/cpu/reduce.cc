@@ -79,7 +79,8 @@ void emit_reduce(Reduce::Kind kind, const Operand& x, const Operand& y, const Di
 // So few elements would leave most of a vector idle, so each is an argument of a program.
 bool lower_short_rows(Reduce::Kind kind, const Operand& x, Lowering& l) {
   const int64_t width = x.dim(1).known().value_or(0);
-  if (x.dtype != DType::F32 || x.dim(2) != 1 || width < 2 || width > 4 || kind == Reduce::Kind::Mean) {
+  if (x.dtype != DType::F32 || x.dim(2) != 1 || width < 2 || width > 4 ||
+      kind == Reduce::Kind::Mean) {
     return false;
   }
   constexpr std::array kByKind{Fn::Add, Fn::Add, Fn::Mul, Fn::Min, Fn::Max};
@@ -87,7 +88,8 @@ bool lower_short_rows(Reduce::Kind kind, const Operand& x, Lowering& l) {
   std::vector<Operand> columns;
   for (int64_t i = 0; i < width; ++i) {
     columns.push_back(l.reshaped(x.sliced(1, i, 1), {x.dim(0)}));
-    if (i != 0) program.code.push_back({kByKind[std::to_underlying(kind)], x.dtype, {program.result(), i}});
+    if (i != 0)
+      program.code.push_back({kByKind[std::to_underlying(kind)], x.dtype, {program.result(), i}});
   }
   lower_program(program, std::move(columns), l.reshaped(l.output(0), {x.dim(0)}), l);
   return true;

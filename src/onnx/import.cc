@@ -164,7 +164,8 @@ class Inputs {
       const bool is_small = element_count(*shape).typical() <= kMaxSizeElements;
       const ValueId value =
           scope_->region().model_input({port.dtype, *shape}, is_small ? name : "");
-      scope_->bind(name, tensor_item(b, options_->assumes_sizes ? with_assumed_sizes(name, value) : value));
+      scope_->bind(
+          name, tensor_item(b, options_->assumes_sizes ? with_assumed_sizes(name, value) : value));
     }
     append(module_->inputs, std::move(ports));
     return true;
@@ -404,7 +405,8 @@ bool has_open_sizes(const ValueDef& input) {
     import_model(model, source, options);
   } catch (const InvalidModel&) {  // NOLINT(bugprone-empty-catch): typical sizes need not suit it
   }
-  throw NeedsInputs(fmt::format("compiling needs the sizes of the inputs: {}", reason.what()), NeedsInputs::Kind::Sizes);
+  throw NeedsInputs(fmt::format("compiling needs the sizes of the inputs: {}", reason.what()),
+                    NeedsInputs::Kind::Sizes);
 }
 
 }  // namespace

@@ -105,7 +105,8 @@ const Tensor& OnnxNode::constant(int64_t index) const {
     throw Unsupported("input {} ({:?}) must be known when compiling, but is computed from {}",
                       index, def_->inputs[index], names ? "sizes that are not fixed" : "data");
   }
-  throw NeedsInputs(fmt::format("compiling needs the value of the input {}", *names), NeedsInputs::Kind::Values, *names);
+  throw NeedsInputs(fmt::format("compiling needs the value of the input {}", *names),
+                    NeedsInputs::Kind::Values, *names);
 }
 
 Ints OnnxNode::constant_ints(int64_t index) const {

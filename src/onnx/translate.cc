@@ -173,7 +173,8 @@ bool settle(Scope& scope, ValueId condition, std::optional<bool> declared) {
   }
   if (const auto names = scope.region().deciding_inputs(condition);
       !flag && names && !names->empty()) {
-    throw NeedsInputs(fmt::format("compiling needs the value of the input {}", *names), NeedsInputs::Kind::Values, *names);
+    throw NeedsInputs(fmt::format("compiling needs the value of the input {}", *names),
+                      NeedsInputs::Kind::Values, *names);
   }
   if (!declared && !flag) throw Unsupported("the rank of an output depends on data");
   const bool side = declared ? *declared : flag->at(0).typical() != 0;

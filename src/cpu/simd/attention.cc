@@ -10,6 +10,7 @@
 
 #include "cpu/simd/finish-inl.h"
 #include "cpu/simd/lanes-inl.h"
+#include "cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -18,65 +19,52 @@ namespace {
 template <int kVectors>
 void weigh_columns(const RunningSoftmax& state, const KeyBlock& given, int64_t first,
                    bool is_first) {
-  const Floats d;
   const KeyBlock block = given;
-  const auto at = [&](float* matrix, int64_t row, int v) {
-    return matrix + (row * kQueryBlock) + first + (v * kLanes);
-  };
-  Vector most[kVectors];
-  unrolled<kVectors>(
-      [&](int v) INLINED { most[v] = is_first ? splat(-INFINITY) : load(at(state.most, 0, v)); });
+  const auto at = [&](float* matrix, int64_t row) { return matrix + (row * kQueryBlock) + first; };
+  auto most = group_of<kVectors>([&](int v) INLINED {
+    return is_first ? splat(-INFINITY) : load(at(state.most, 0) + (v * kLanes));
+  });
   for (int64_t key = 0; key < block.keys; ++key) {
     const float mask = block.mask != nullptr ? block.mask[key * block.mask_stride] : 0;
-    unrolled<kVectors>([&](int v) INLINED {
-      Vector score = load(at(block.scores, key, v));
-      if (mask != 0) store(score = score + splat(mask), at(block.scores, key, v));
-      most[v] = at_least(most[v], score);
-    });
+    auto scores = load_group<kVectors>(at(block.scores, key));
+    if (mask != 0) store_group(scores = scores + mask, at(block.scores, key));
+    most =
+        each([](Vector old, Vector score) INLINED { return at_least(old, score); }, most, scores);
   }
 
   // While all of a query's scores are -inf, its weights are zero.
-  Vector base[kVectors];
-  Vector sums[kVectors];
-  unrolled<kVectors>([&](int v) INLINED {
-    base[v] = hn::IfThenZeroElse(hn::Eq(most[v], splat(-INFINITY)), most[v]);
-    sums[v] = hn::Zero(d);
+  const auto base = group_of<kVectors>([&](int v) INLINED {
+    return hn::IfThenZeroElse(hn::Eq(most.at[v], splat(-INFINITY)), most.at[v]);
   });
-  const auto weight_of = [&](Vector score, int v)
-                             INLINED { return decay(d, (score - base[v]) * splat(kLog2E)); };
+  const auto weights_of = [&](const float* scores) INLINED {
+    return decay((load_group<kVectors>(scores) - base) * kLog2E);
+  };
+  auto sums = group_of<kVectors>([](int /*v*/) INLINED { return splat(0); });
   const int64_t ahead_size = first == 0 ? block.ahead_size : 0;
   for (int64_t key = 0; key < block.keys; ++key) {
     for (int64_t i = 0; i < ahead_size; i += kPanelWidth) {
       __builtin_prefetch(block.ahead[0] + (key * block.ahead_stride[0]) + i, 0, 2);
       __builtin_prefetch(block.ahead[1] + (key * block.ahead_stride[1]) + i, 0, 2);
     }
-    unrolled<kVectors>([&](int v) INLINED {
-      const Vector weight = weight_of(load(at(block.scores, key, v)), v);
-      store(weight, at(block.scores, key, v));
-      sums[v] = sums[v] + weight;
-    });
+    const auto weights = weights_of(at(block.scores, key));
+    store_group(weights, at(block.scores, key));
+    sums = sums + weights;
   }
 
   if (!is_first) {
-    Vector fade[kVectors];
-    unrolled<kVectors>([&](int v) INLINED {
-      fade[v] = weight_of(load(at(state.most, 0, v)), v);
-      sums[v] = hn::MulAdd(load(at(state.sums, 0, v)), fade[v], sums[v]);
-    });
+    const auto fade = weights_of(at(state.most, 0));
+    sums = mul_add(load_group<kVectors>(at(state.sums, 0)), fade, sums);
     float* values = state.values;
     for (int64_t row = 0, rows = state.value_size; row < rows; ++row) {
-      unrolled<kVectors>(
-          [&](int v) INLINED { store(load(at(values, row, v)) * fade[v], at(values, row, v)); });
+      store_group(load_group<kVectors>(at(values, row)) * fade, at(values, row));
     }
   }
-  unrolled<kVectors>([&](int v) INLINED {
-    store(most[v], at(state.most, 0, v));
-    store(sums[v], at(state.sums, 0, v));
-  });
+  store_group(most, at(state.most, 0));
+  store_group(sums, at(state.sums, 0));
 }
 
 void weigh(const RunningSoftmax& state, const KeyBlock& block, bool is_first) {
-  constexpr int64_t kMost = HWY_REGISTERS >= 32 ? 4 : 2;
+  constexpr int64_t kMost = HWY_NATIVE_FMA ? 4 : 2;
   static constexpr std::array kByVectors{weigh_columns<1>, weigh_columns<2>,
                                          weigh_columns<HWY_MIN(3, kMost)>, weigh_columns<kMost>};
   for (int64_t first = 0; first < state.queries; first += kMost * kLanes) {

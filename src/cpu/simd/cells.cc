@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/cells.cc"
@@ -16,7 +17,8 @@ namespace {
 
 using Activation = Recurrent::Activation;
 
-float activate_one(const Activation& f, float x) {
+// The functions that trained models hardly use.
+float activate_rare(const Activation& f, float x) {
   switch (f.kind) {
     case Activation::Kind::Affine: return (f.alpha * x) + f.beta;
     case Activation::Kind::LeakyRelu: return x < 0 ? f.alpha * x : x;
@@ -28,84 +30,117 @@ float activate_one(const Activation& f, float x) {
   }
 }
 
-// The functions that trained models hardly use go lane by lane.
-HWY_NOINLINE Vector activate_rare(const Activation& f, Vector x) {
-  if (f.kind == Activation::Kind::Relu) return at_least(x, splat(0));
-  if (f.kind == Activation::Kind::HardSigmoid) {
-    return at_most(at_least(hn::MulAdd(x, splat(f.alpha), splat(f.beta)), splat(0)), splat(1));
+// The row is padded to whole vectors.
+template <class Function>
+HWY_INLINE void transform_row(float* row, int64_t size, const Function& function) {
+  int64_t i = 0;
+  for (; i + (kGroupSize * kLanes) <= size; i += kGroupSize * kLanes) {
+    store_group(function(load_group<kGroupSize>(row + i)), row + i);
   }
-  float values[kLanes];
-  store(x, values);
-  for (float& value : values) value = activate_one(f, value);
-  return load(values);
+  for (; i < size; i += kLanes) store(function(load(row + i)), row + i);
 }
 
-HWY_INLINE Vector activate(const Activation& f, Vector x, float clip = 0) {
-  if (clip > 0) x = at_most(at_least(x, splat(-clip)), splat(clip));
-  if (f.kind == Activation::Kind::Sigmoid) return sigmoid(Floats(), x);
-  return f.kind == Activation::Kind::Tanh ? tanh(Floats(), x) : activate_rare(f, x);
+void activate(const Activation& f, float* row, int64_t size) {
+  if (f.kind == Activation::Kind::Sigmoid) {
+    transform_row(row, size, [](auto x) INLINED { return sigmoid(x); });
+  } else if (f.kind == Activation::Kind::Tanh) {
+    transform_row(row, size, [](auto x) INLINED { return tanh(x); });
+  } else if (f.kind == Activation::Kind::Relu) {
+    transform_row(row, size, [](auto x) INLINED { return clamped(x, 0, INFINITY); });
+  } else if (f.kind == Activation::Kind::HardSigmoid) {
+    transform_row(row, size, [alpha = f.alpha, beta = f.beta](auto x) INLINED {
+      return clamped(mul_add(x, alpha, beta), 0, 1);
+    });
+  } else {
+    for (float& x : std::span(row, size)) x = activate_rare(f, x);
+  }
 }
 
-// `count` neighbouring units of a step, from number `first`.
-struct Units {
-  const CellStep& step;
-  int64_t first;
-  int64_t count;
+// Each gate is computed whole, in the place of its part from the state.
+class Gates {
+ public:
+  Gates(const Recurrent& op, const CellStep& step) : op_(&op), step_(step) {}
 
-  HWY_INLINE Vector read(const float* from) const { return load(from + first, count); }
-  HWY_INLINE void write(Vector v, float* to) const { store(v, to + first, count); }
-  HWY_INLINE Vector projected(int gate) const {
-    return read(step.projected + (gate * step.hidden));
+  float* operator[](int gate) const { return step_.recurrent + (gate * step_.pitch); }
+
+  const float* compute(int gate, int activation) const {
+    float* row = (*this)[gate];
+    const float* projected = step_.projected + (gate * step_.hidden);
+    for_each_vector(step_.hidden, [&](int64_t i, int64_t lanes) INLINED {
+      store(load(row + i) + load(projected + i, lanes), row + i);
+    });
+    for (int64_t i = 0; op_->clip > 0 && i < step_.hidden; i += kLanes) {
+      store(clamped(load(row + i), -op_->clip, op_->clip), row + i);
+    }
+    activate(op_->activations[activation], row, step_.hidden);
+    return row;
   }
-  HWY_INLINE Vector recurrent(int gate) const { return read(step.recurrent + (gate * step.pitch)); }
-  HWY_INLINE Vector sum(int gate) const { return hn::Add(projected(gate), recurrent(gate)); }
+
+  // An LSTM's, which may look at the cell.
+  const float* compute_with_peephole(int gate) const {
+    float* row = (*this)[gate];
+    for (int64_t i = 0; step_.extra != nullptr && i < step_.hidden; i += kLanes) {
+      const int64_t lanes = step_.hidden - i;
+      const Vector peephole = load(step_.extra + (gate * step_.hidden) + i, lanes);
+      store(hn::MulAdd(peephole, load(step_.cell + i, lanes), load(row + i)), row + i);
+    }
+    return compute(gate, 0);
+  }
+
+ private:
+  const Recurrent* op_;
+  CellStep step_;
 };
 
-HWY_INLINE Vector next_lstm(const Recurrent& op, const Units& u) {
-  const auto gate = [&](int number, Vector cell) INLINED {
-    Vector x = u.sum(number);
-    if (u.step.extra != nullptr) {
-      x = hn::MulAdd(u.read(u.step.extra + (number * u.step.hidden)), cell, x);
-    }
-    return activate(op.activations[0], x, op.clip);
-  };
-  const Vector before = u.read(u.step.cell);
-  const Vector input = gate(0, before);
-  const Vector forget =
-      op.cell == Recurrent::Cell::LstmCoupled ? hn::Sub(splat(1), input) : gate(2, before);
-  const Vector candidate = activate(op.activations[1], u.sum(3), op.clip);
-  const Vector after = hn::MulAdd(forget, before, hn::Mul(input, candidate));
-  u.write(after, u.step.cell);
-  return hn::Mul(gate(1, after), activate(op.activations[2], after));
+void multiply_rows(const float* a, const float* b, float* to, int64_t size) {
+  for_each_vector(size, [&](int64_t i, int64_t lanes) INLINED {
+    store(load(a + i, lanes) * load(b + i, lanes), to + i, lanes);
+  });
 }
 
-HWY_INLINE Vector next_gru(const Recurrent& op, const Units& u) {
-  Vector last = u.recurrent(2);
+void advance_lstm(const Recurrent& op, const CellStep& step) {
+  const Gates gates(op, step);
+  const float* input = gates.compute_with_peephole(0);
+  const float* forget =
+      op.cell == Recurrent::Cell::LstmCoupled ? nullptr : gates.compute_with_peephole(2);
+  gates.compute(3, 1);
+  float* candidate = gates[3];
+  float* cell = step.cell;
+  for_each_vector(step.hidden, [&](int64_t i, int64_t lanes) INLINED {
+    const Vector kept = forget != nullptr ? load(forget + i) : splat(1) - load(input + i);
+    const Vector after =
+        hn::MulAdd(kept, load(cell + i, lanes), load(input + i) * load(candidate + i));
+    store(after, cell + i, lanes);
+    store(after, candidate + i);
+  });
+  activate(op.activations[2], candidate, step.hidden);
+  multiply_rows(gates.compute_with_peephole(1), candidate, step.state, step.hidden);
+}
+
+void advance_gru(const Recurrent& op, const CellStep& step) {
+  const Gates gates(op, step);
   if (op.cell == Recurrent::Cell::GruResetAfter) {
-    last = hn::Mul(activate(op.activations[0], u.sum(1), op.clip),
-                   hn::Add(last, u.read(u.step.extra)));
+    const float* resets = gates.compute(1, 0);
+    for_each_vector(step.hidden, [&, last = gates[2]](int64_t i, int64_t lanes) INLINED {
+      store(load(resets + i) * (load(last + i) + load(step.extra + i, lanes)), last + i);
+    });
   }
-  const Vector candidate = activate(op.activations[1], hn::Add(u.projected(2), last), op.clip);
-  const Vector update = activate(op.activations[0], u.sum(0), op.clip);
-  return hn::MulAdd(update, hn::Sub(u.read(u.step.state), candidate), candidate);
+  const float* update = gates.compute(0, 0);
+  const float* candidate = gates.compute(2, 1);
+  for_each_vector(step.hidden, [&, state = step.state](int64_t i, int64_t lanes) INLINED {
+    const Vector fresh = load(candidate + i);
+    store(hn::MulAdd(load(update + i), load(state + i, lanes) - fresh, fresh), state + i, lanes);
+  });
 }
 
 void reset(const Recurrent& op, const CellStep& step, float* to) {
-  for (int64_t i = 0; i < step.hidden; i += kLanes) {
-    const Units u{step, i, step.hidden - i};
-    u.write(hn::Mul(activate(op.activations[0], u.sum(1), op.clip), u.read(step.state)), to);
-  }
+  multiply_rows(Gates(op, step).compute(1, 0), step.state, to, step.hidden);
 }
 
 void advance(const Recurrent& op, const CellStep& step) {
-  for (int64_t i = 0; i < step.hidden; i += kLanes) {
-    const Units u{step, i, step.hidden - i};
-    if (op.cell == Recurrent::Cell::Plain) {
-      u.write(activate(op.activations[0], u.sum(0), op.clip), step.state);
-    } else {
-      u.write(op.is_lstm() ? next_lstm(op, u) : next_gru(op, u), step.state);
-    }
-  }
+  if (op.is_lstm()) return advance_lstm(op, step);
+  if (op.cell != Recurrent::Cell::Plain) return advance_gru(op, step);
+  std::copy_n(Gates(op, step).compute(0, 0), step.hidden, step.state);
 }
 
 Cells pick_cells() { return {reset, advance}; }

@@ -10,7 +10,7 @@ namespace ingot::cpu {
 struct CellStep {
   int64_t hidden = 0;
   const float* projected = nullptr;  // the gates' parts from the input, `hidden` apart
-  const float* recurrent = nullptr;  // their parts from the state, `pitch` apart
+  float* recurrent = nullptr;        // their parts from the state, `pitch` apart, which get spoilt
   int64_t pitch = 0;
   const float* extra = nullptr;  // an LSTM's peepholes, or the bias of GruResetAfter
   float* state = nullptr;

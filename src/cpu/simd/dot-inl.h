@@ -9,7 +9,7 @@
 #define INGOT_CPU_SIMD_DOT_INL_H
 #endif
 
-#include "cpu/simd/math-inl.h"
+#include "cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {

@@ -52,7 +52,11 @@ HWY_INLINE Vector hard_sigmoid(Vector x, Vector alpha, Vector beta) {
   return at_most(at_least(hn::MulAdd(x, alpha, beta), splat(0)), splat(1));
 }
 
-HWY_INLINE Vector gelu(Vector x) {
+template <class V>
+HWY_INLINE V gelu(const V& x) {
+  const auto size_up_to = [&](float most) INLINED {
+    return each([=](Vector v) INLINED { return at_most(hn::Abs(v), splat(most)); }, x);
+  };
 #if HWY_TARGET <= HWY_AVX3
   // A vector holds a table, so the tail is a quartic around each multiple of 3/8, and then zero.
   HWY_ALIGN static constexpr float kQuartics[5][kLanes] = {
@@ -71,21 +75,44 @@ HWY_INLINE Vector gelu(Vector x) {
       {0.5F, 0.353830248F, 0.22662735F, 0.130294517F, 0.066807203F, 0.030396359F, 0.0122244712F,
        0.00433244789F, 0.00134989817F, 0.000369078713F, 8.8417466e-05F, 1.85368226e-05F,
        3.39770372e-06F, 5.4405109e-07F, 7.60516841e-08F, 0}};
-  const Vector a = at_most(hn::Abs(x), splat(15 * 3.F / 8));
-  const Vector rounded = hn::MulAdd(a, splat(8.F / 3), splat(kRounder));
-  const Vector rest = hn::MulSub(a, splat(8.F / 3), rounded - splat(kRounder));
+  const V a = size_up_to(15 * 3.F / 8);
+  const V rounded = mul_add(a, 8.F / 3, kRounder);
+  const V rest = each([](Vector v, Vector n) INLINED { return hn::MulSub(v, splat(8.F / 3), n); },
+                      a, rounded - kRounder);
   const auto term = [&](int i) INLINED {
-    return Vector{_mm512_permutexvar_ps(_mm512_castps_si512(rounded.raw), load(kQuartics[i]).raw)};
+    return each(
+        [&](Vector n) INLINED {
+          return Vector{_mm512_permutexvar_ps(_mm512_castps_si512(n.raw), load(kQuartics[i]).raw)};
+        },
+        rounded);
   };
-  Vector tail = term(0);
-#pragma GCC unroll 16
-  for (int i = 1; i < 5; ++i) tail = hn::MulAdd(tail, rest, term(i));
+  V tail = term(0);
+  unrolled<4>([&](int i) INLINED { tail = mul_add(tail, rest, term(i + 1)); });
 #else
-  const Vector a = at_most(hn::Abs(x), splat(kLastNormalTail));
-  const Vector tail = normal_tail(Floats(), a);
+  const V a = size_up_to(kLastNormalTail);
+  const V tail = normal_tail(a);
 #endif
-  return hn::NegMulAdd(a, tail, at_least(x, splat(0)));
+  return each([](Vector v, Vector size, Vector share)
+                  INLINED { return hn::NegMulAdd(size, share, at_least(v, splat(0))); },
+              x, a, tail);
 }
+
+// The functions that models spend time in, which go a group of vectors at a time.
+template <Fn kFn>
+struct Long {
+  template <class V>
+  static HWY_INLINE V of(const V& x) {
+    if constexpr (kFn == Fn::Exp) return exp(x);
+    if constexpr (kFn == Fn::Tanh) return tanh(x);
+    if constexpr (kFn == Fn::Sigmoid) return sigmoid(x);
+    if constexpr (kFn == Fn::Gelu) return gelu(x);
+    if constexpr (kFn == Fn::Silu) return gated(x, x);
+    if constexpr (kFn == Fn::GeluTanh) {  // (1 + tanh(u)) / 2 is sigmoid(2u)
+      constexpr float kTwiceRoot = 1.59576912F;
+      return gated(x, x * polynomial(x * x, kTwiceRoot, kTwiceRoot * 0.044715F));
+    }
+  }
+};
 
 template <Fn kFn>
 HWY_INLINE Vector compute(Vector x, Vector y = Vector(), Vector z = Vector()) {
@@ -105,27 +132,18 @@ HWY_INLINE Vector compute(Vector x, Vector y = Vector(), Vector z = Vector()) {
   if constexpr (kFn == Fn::Ceil) return hn::Ceil(x);
   if constexpr (kFn == Fn::Round) return hn::Round(x);
   if constexpr (kFn == Fn::Sqrt) return hn::Sqrt(x);
-  if constexpr (kFn == Fn::Exp) return exp(d, x);
   if constexpr (kFn == Fn::Log) return logarithm(x);
-  if constexpr (kFn == Fn::Erf) return erf(d, x);
-  if constexpr (kFn == Fn::Tanh) return tanh(d, x);
-  if constexpr (kFn == Fn::Sigmoid) return sigmoid(d, x);
+  if constexpr (kFn == Fn::Erf) return erf(x);
   if constexpr (kFn == Fn::Sin || kFn == Fn::Cos) return wave<kFn>(x);
   if constexpr (kFn == Fn::Asin) return hn::Asin(d, x);
   if constexpr (kFn == Fn::Acos) return hn::Acos(d, x);
   if constexpr (kFn == Fn::Atan) return hn::Atan(d, x);
-  if constexpr (kFn == Fn::Gelu) return gelu(x);
-  if constexpr (kFn == Fn::Silu) return gated(d, x, x);
   if constexpr (kFn == Fn::HardSwish) return hn::Mul(x, hard_sigmoid(x, splat(1.F / 6), splat(.5F)));
   if constexpr (kFn == Fn::HardSigmoid) return hard_sigmoid(x, y, z);
   if constexpr (kFn == Fn::MulAdd) return hn::MulAdd(x, y, z);
   // clang-format on
   if constexpr (kFn == Fn::Softplus) {
-    return hn::Add(at_least(x, splat(0)), hn::Log1p(d, exp(d, hn::Neg(hn::Abs(x)))));
-  }
-  if constexpr (kFn == Fn::GeluTanh) {  // (1 + tanh(u)) / 2 is sigmoid(2u)
-    constexpr float kTwiceRoot = 1.59576912F;
-    return gated(d, x, hn::Mul(x, polynomial(hn::Mul(x, x), kTwiceRoot, kTwiceRoot * 0.044715F)));
+    return hn::Add(at_least(x, splat(0)), hn::Log1p(d, exp(hn::Neg(hn::Abs(x)))));
   }
 }
 
@@ -206,6 +224,54 @@ HWY_INLINE void apply_rows(const Block* args, Block result, int64_t rows, int64_
 template <class Function, class Out, class... In>
 void apply(const Block* args, const Block& result, int64_t rows, int64_t columns) {
   apply_rows<Function, Out, In...>(args, result, rows, columns, std::index_sequence_for<In...>());
+}
+
+// A group takes a vector from each of its rows. Rows are of whole vectors and come in whole groups.
+template <class Function>
+void apply_down(const Block* args, const Block& result, int64_t rows, int64_t columns) {
+  const Block from = args[0];
+  const Block to = result;
+  for (int64_t r = 0; r < rows; r += kGroupSize) {
+    for (int64_t c = 0; c < columns; c += kLanes) {
+      const auto x = load_group<kGroupSize>(from.row<float>(r) + c, from.row_stride);
+      store_group(Function::of(x), to.row<float>(r) + c, to.row_stride);
+    }
+  }
+}
+
+// Gives `down` all that it can take, and `plain` the rest.
+[[maybe_unused]] HWY_NOINLINE void share_block(BlockFunction down, BlockFunction plain,
+                                               const Block& from, const Block& to, int64_t rows,
+                                               int64_t columns) {
+  if (from.column_stride == 0 || rows * columns < kGroupSize * kLanes)
+    return plain(&from, to, rows, columns);
+  const auto finish = [&](int64_t row, int64_t count, int64_t column) {
+    const Block rest = block_at(from.row<float>(row) + column, from.row_stride);
+    if (column != columns)
+      plain(&rest, block_at(to.row<float>(row) + column, to.row_stride), count, columns - column);
+  };
+  const int64_t tall = rows / kGroupSize * kGroupSize;
+  if (tall != 0) {
+    down(&from, to, tall, columns / kLanes * kLanes);
+    finish(0, tall, columns / kLanes * kLanes);
+  }
+  // Each other row is folded into several.
+  const int64_t width = columns / (kGroupSize * kLanes) * kLanes;
+  for (int64_t row = tall; row < rows; ++row) {
+    const Block folded = block_at(from.row<float>(row), width);
+    down(&folded, block_at(to.row<float>(row), width), kGroupSize, width);
+    finish(row, 1, kGroupSize * width);
+  }
+}
+
+template <class Function>
+void apply_in_groups(const Block* args, const Block& result, int64_t rows, int64_t columns) {
+  constexpr BlockFunction kPlain = apply<Function, float, float>;
+  if constexpr (kGroupSize == 1) {
+    kPlain(args, result, rows, columns);
+  } else {
+    share_block(apply_down<Function>, kPlain, args[0], result, rows, columns);
+  }
 }
 
 template <Fn kFn>
@@ -420,7 +486,12 @@ BlockFunction pick_comparison(Fn fn) {
 
 template <Fn kFn>
 BlockFunction real_function() {
-  if constexpr (arity(kFn) == 1) return apply<Real<kFn>, float, float>;
+  using enum Fn;
+  if constexpr (std::ranges::contains(std::array{Exp, Tanh, Sigmoid, Gelu, GeluTanh, Silu}, kFn)) {
+    return apply_in_groups<Long<kFn>>;
+  } else if constexpr (arity(kFn) == 1) {
+    return apply<Real<kFn>, float, float>;
+  }
   if constexpr (arity(kFn) == 2) return apply<Real<kFn>, float, float, float>;
   if constexpr (arity(kFn) == 3) return apply<Real<kFn>, float, float, float, float>;
 }

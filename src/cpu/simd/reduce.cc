@@ -36,7 +36,8 @@ HWY_INLINE Vector merge_vectors(const float* x, int64_t width) {
   while (i < whole) {
     Vector parts[4] = {none, none, none, none};
     for (const int64_t end = std::min(whole, i + kBlock); i < end; i += 4 * kLanes) {
-      unrolled<4>([&](int v) INLINED { parts[v] = merge<kKind>(parts[v], load(x + i + (v * kLanes))); });
+      unrolled<4>([&](int v)
+                      INLINED { parts[v] = merge<kKind>(parts[v], load(x + i + (v * kLanes))); });
     }
     total = merge<kKind>(
         total, merge<kKind>(merge<kKind>(parts[0], parts[1]), merge<kKind>(parts[2], parts[3])));
@@ -53,10 +54,12 @@ void reduce_along(const float* x, const Strip& shared_strip, int64_t divisor, fl
   for (int64_t first = 0; first < strip.count; first += kLanes) {
     const int64_t rows = std::min(kLanes, strip.count - first);
     Vector totals[kLanes];
-    for (int64_t r = 0; r < rows; ++r, x += strip.x_step) totals[r] = merge_vectors<kKind>(x, strip.width);
+    for (int64_t r = 0; r < rows; ++r, x += strip.x_step)
+      totals[r] = merge_vectors<kKind>(x, strip.width);
     Vector lone[] = {totals[0]};  // gives the same bits sooner
     if (rows != 1) std::fill(totals + rows, totals + kLanes, lone[0]);
-    const Vector results = rows == 1 ? across_lanes(lone, merge_two) : across_lanes(totals, merge_two);
+    const Vector results =
+        rows == 1 ? across_lanes(lone, merge_two) : across_lanes(totals, merge_two);
     store(results / splat(static_cast<float>(divisor)), y + first, rows);
   }
 }

@@ -10,6 +10,7 @@
 
 #include "cpu/simd/finish-inl.h"
 #include "cpu/simd/lanes-inl.h"
+#include "cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -46,6 +47,33 @@ HWY_INLINE Vector sums_of_rows(int64_t rows, int64_t size, const Term& term) {
   return sums_of_lanes(sums);
 }
 
+// Writes e^(x - most), or for `log` just the difference, and gives the sum of the powers, lane by
+// lane. A last part of a vector goes to `end`.
+HWY_INLINE Vector exponentiate(const float* x, float most, int64_t size, bool log, float* y,
+                               Vector& end) {
+  constexpr int kChains = 4;
+  auto sums = group_of<kChains>([](int /*i*/) INLINED { return splat(0); });
+  int64_t first = 0;
+  for (; first + (kChains * kLanes) <= size; first += kChains * kLanes) {
+    const auto shifted = load_group<kChains>(x + first) - most;
+    if (log) store_group(shifted, y + first);
+    const auto powers = exp(shifted);
+    if (!log) store_group(powers, y + first);
+    sums = sums + powers;
+  }
+  Vector sum = (sums.at[0] + sums.at[1]) + (sums.at[2] + sums.at[3]);
+  for_each_vector(size - first, [&](int64_t i, int64_t lanes) INLINED {
+    // Spare lanes hold zeros, whose powers could be slow denormals.
+    const auto counts = hn::FirstN(Floats(), lanes);
+    const Vector shifted = hn::IfThenElseZero(counts, load(x + first + i, lanes) - most);
+    const Vector power = exp(shifted);
+    end = log ? shifted : power;
+    if (lanes == kLanes) store(end, y + first + i);
+    sum = sum + hn::IfThenElseZero(counts, power);
+  });
+  return sum;
+}
+
 void softmax(const Rows& given, bool log) {
   constexpr int64_t kLongRow = 1024;  // several of which would leave the nearest cache
   const Floats d;
@@ -67,20 +95,11 @@ void softmax(const Rows& given, bool log) {
     float most[kLanes];
     store(across_lanes(peaks, [](Vector a, Vector b) INLINED { return hn::Max(a, b); }), most);
     Vector ends[kGroup];  // as part of a vector would be slow to read back
-    const Vector totals =
-        sums_of_rows(count, rows.size, [&](int64_t r, int64_t i, int64_t lanes) INLINED {
-          // Spare lanes hold zeros, whose powers could be slow denormals.
-          const Vector shifted =
-              hn::IfThenElseZero(hn::FirstN(d, lanes), load(x(r) + i, lanes) - splat(most[r]));
-          const Vector weight = exp(d, shifted);
-          const Vector kept = log ? shifted : weight;
-          if (lanes == kLanes) {
-            store(kept, y(r) + i);
-          } else {
-            ends[r] = kept;
-          }
-          return weight;
-        });
+    Vector parts[kGroup] = {};
+    for (int64_t r = 0; r < count; ++r) {
+      parts[r] = exponentiate(x(r), most[r], rows.size, log, y(r), ends[r]);
+    }
+    const Vector totals = sums_of_lanes(parts);
     float sums[kLanes];
     store(log ? totals : splat(1) / totals, sums);
     for (int64_t r = 0; r < count; ++r) {
