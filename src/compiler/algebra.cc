@@ -1,6 +1,7 @@
 // Rewrites of arithmetic, most of which do it once when compiling instead of in each run.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "compiler/rules.h"
 #include "graph/ops/pad.h"
@@ -111,6 +112,28 @@ Replacement fold_pad(Site& s) {
     conv.window.pads_before[axis] = conv.window.pads_before[axis] + pad->op.before[axis + 1];
   }
   return s.add(conv, {pad->input(0), s.operand(1)});
+}
+
+// conv(x) whose filter spans the last spatial axis => conv(x with that axis in its channels), which
+// may then suit Winograd's convolution
+Replacement fold_whole_axis(Site& s) {
+  if (!is_bare(s.op<Conv>())) return std::nullopt;
+  Conv conv = *s.op<Conv>();
+  Window& window = conv.window;
+  const int64_t taps = window.kernel.back();
+  if (conv.groups != 1 || window.rank() == 1 || taps == 1 || window.output.back() != 1 ||
+      window.dilations.back() != 1 || window.pads_before.back() != 0 ||
+      s.shape(s.operand(0)).end()[-2] != taps) {
+    return std::nullopt;
+  }
+  const auto folded = [&](ValueId x, int64_t after) {
+    Shape shape = s.shape(x);
+    const auto channels = shape.end() - after - 1;
+    *channels = *channels * std::exchange(channels[-1], 1);
+    return s.reshape(x, shape);
+  };
+  window.kernel.back() = window.strides.back() = 1;
+  return s.add(conv, {folded(s.operand(0), 0), folded(s.operand(1), 1)});
 }
 
 // conv(x) whose small groups have m times as many filters as channels => depthwise conv(x with each

@@ -26,6 +26,7 @@ std::vector<Pass> builtin_passes(const Module& module, int threads) {
        kViews},
       {"fold-into-weights", "Folds scales and shifts into a product", fold_into_weights},
       {"fold-pad", "Folds zero padding into a convolution", fold_pad},
+      {"fold-whole-axis", "Makes channels of an axis that a filter spans", fold_whole_axis},
       {"fold-channel-order", "Folds reversed channels into a convolution", fold_channel_order},
       {"find-activation", "Finds spelled-out activations", find_activation},
       {"find-normalize", "Finds spelled-out layer and RMS norms", find_normalize},

@@ -26,6 +26,7 @@ Replacement drop_neutral(Site& s);
 Replacement expand_power(Site& s);
 Replacement fold_into_weights(Site& s);
 Replacement fold_pad(Site& s);
+Replacement fold_whole_axis(Site& s);
 Replacement repeat_channels(Site& s);
 
 // channel_order.cc

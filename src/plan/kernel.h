@@ -53,6 +53,7 @@ struct Task {
   int64_t index = 0;
   std::byte* scratch = nullptr;   // this thread's own, aligned, with undefined contents
   bool output_is_cached = false;  // as this thread has just used its memory
+  uint64_t run = 0;               // counts the runs of this step in its context, from 1
 };
 
 // A kernel is any copyable type with these two methods, neither of which allocates. Each context

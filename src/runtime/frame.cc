@@ -82,7 +82,9 @@ struct BoundStage final : Work {
     const BoundStep& bound = steps[step];
     fetch_after(step);
     std::byte* scratch = bound.scratch + (lane * bound.lane_bytes);
-    with_context(bound.source, [&] { bound.kernel->run(bound.call, {task, scratch}); });
+    with_context(bound.source, [&] {
+      bound.kernel->run(bound.call, {.index = task, .scratch = scratch, .run = runs});
+    });
   }
 
   // A large model's weights push all else out of the caches between two runs. Without this, a small
@@ -120,6 +122,7 @@ struct BoundStage final : Work {
   std::vector<BoundStep> steps;
   std::vector<Job::Step> tasks;
   Job job;
+  uint64_t runs = 0;
   std::unique_ptr<Subgraphs> subgraphs;
 
   int64_t arena_bytes = 0;
@@ -402,6 +405,7 @@ class Frame::State {
   }
 
   void run_steps(BoundStage& bound) {
+    ++bound.runs;
     if (queue_ == nullptr) return bound.job.run(bound);
     const std::vector<Step>& steps = bound.stage.steps;
     const size_t count = bound.tasks.size();

@@ -1,6 +1,5 @@
 #include "runtime/thread_pool.h"
 
-#include <hwy/cache_control.h>
 #include <hwy/contrib/thread_pool/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -13,26 +12,19 @@
 #include <system_error>
 #include <thread>
 
+#include "cpu/spin.h"
 #include "cpu/split.h"
 #include "runtime/machine.h"
 
 namespace ingot {
 namespace {
 
+using cpu::spin_until;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kSpinTime = std::chrono::milliseconds(1);
 constexpr auto kWakeTime = std::chrono::microseconds(60);
 constexpr int64_t kAborted = int64_t{1} << 52;  // added to the count of finished tasks
-
-// Yields now and then, in case the thread that it waits for needs this core.
-template <class Ready>
-void spin_until(const Ready& ready) {
-  constexpr unsigned kSpinsPerYield = 1024;
-  for (unsigned spins = 1; !ready(); ++spins) {
-    spins % kSpinsPerYield == 0 ? std::this_thread::yield() : hwy::Pause();
-  }
-}
 
 // Keeps this thread off one CPU for a while. Linux tends to wake a thread on the CPU of its waker,
 // where the two then take turns for milliseconds while another core is idle.

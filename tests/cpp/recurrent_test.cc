@@ -46,43 +46,69 @@ void advance(Cell cell, const double* x, const Array& w, const Array& extra, Row
   }
 }
 
-TEST(Recurrent, AllCellsWithUnevenLengths) {
-  for_each_seed(30, [](Generator& g) {
-    using Kind = Recurrent::Activation::Kind;
-    Recurrent op{static_cast<Cell>(g.integer(0, 3)), g.coin()};
+// Part `index` of `count` equal ones along the first axis.
+Array part_of(const Array& whole, int64_t count, int64_t index) {
+  Array part = whole;
+  part.dims[0] /= count;
+  const int64_t size = std::ssize(whole.values) / count;
+  part.values.assign_range(std::span(whole.values).subspan(index * size, size));
+  return part;
+}
+
+void check_layer(Generator& g, int64_t batch, int64_t hidden, double most_weight) {
+  using Kind = Recurrent::Activation::Kind;
+  Recurrent op{static_cast<Cell>(g.integer(0, 3)),
+               static_cast<Recurrent::Direction>(g.integer(0, 2))};
+  const int64_t directions = op.directions();
+  for (int64_t d = 0; d < directions; ++d) {
     if (op.cell != Cell::Plain) op.activations.push_back({Kind::Sigmoid});
     op.activations.resize(op.activations.size() + (op.is_lstm() ? 2 : 1), {Kind::Tanh});
-    const int64_t steps = g.integer(1, 5);
-    const int64_t batch = g.size(g.pick({3, 60}));
-    const int64_t hidden = g.size(50);
-    const Array x = g.array({steps, batch, op.gates() * hidden});
-    const Array w = g.array({op.gates(), hidden, hidden}, -0.3, 0.3);
-    const Array lengths = g.array({batch}, 0, steps, DType::I32);
-    const Array first = g.array({batch, hidden});
-    const Array extra = g.array({op.is_lstm() ? 3 * hidden : hidden});
+  }
+  const int64_t steps = g.integer(1, 5);
+  const int64_t gates = directions * op.gates();
+  const Array x = g.array({steps, batch, gates * hidden});
+  const Array w = g.array({gates, hidden, hidden}, -most_weight, most_weight);
+  const Array lengths = g.array({batch}, 0, steps, DType::I32);
+  const Array first = g.array({directions, batch, hidden});
+  const Array extra = g.array({directions, op.is_lstm() ? 3 * hidden : hidden});
 
-    Array y = tabulate({steps, batch, hidden}, [](Index) { return 0; });
+  Array y = tabulate({steps, batch, directions, hidden}, [](Index) { return 0; });
+  for (int64_t d = 0; d < directions; ++d) {
+    const bool is_reversed = d == 1 || op.direction == Recurrent::Direction::Reverse;
+    const Array own_weights = part_of(w, directions, d);
+    const Array own_extra = part_of(extra, directions, d);
     for (int64_t item = 0; item < batch; ++item) {
-      Row h = tabulate({hidden}, [&](Index j) { return first[{item, j[0]}]; }).values;
+      Row h = tabulate({hidden}, [&](Index j) { return first[{d, item, j[0]}]; }).values;
       Row c = h;
       const auto length = static_cast<int64_t>(lengths.values[item]);
       for (int64_t step = 0; step < length; ++step) {
-        const int64_t row = ((op.reverse ? length - 1 - step : step) * batch) + item;
-        advance(op.cell, &x.values[row * x.dims[2]], w, extra, h, c);
+        const int64_t t = is_reversed ? length - 1 - step : step;
+        const int64_t row = (((t * batch) + item) * directions) + d;
+        advance(op.cell, &x.values[row * op.gates() * hidden], own_weights, own_extra, h, c);
         std::ranges::copy(h, &y.values[row * hidden]);
       }
     }
-    const auto packed = [&](Index i) {
-      const int64_t column = (i[1] * kPanelWidth) + i[3];
-      return column < hidden ? w[{i[0], i[2], column}] : 0;
-    };
-    const int64_t panels = (hidden + kPanelWidth - 1) / kPanelWidth;
-    std::vector inputs{x, tabulate({op.gates(), panels, hidden, kPanelWidth}, packed), lengths,
-                       first};
-    if (op.is_lstm()) inputs.push_back(first);
-    if (op.cell >= Cell::GruResetAfter) inputs.push_back(extra);
-    expect_result(inputs, op, y, 5e-6);
+  }
+  const auto packed = [&](Index i) {
+    const int64_t column = (i[1] * kPanelWidth) + i[3];
+    return column < hidden ? w[{i[0], i[2], column}] : 0;
+  };
+  const int64_t panels = (hidden + kPanelWidth - 1) / kPanelWidth;
+  std::vector inputs{x, tabulate({gates, panels, hidden, kPanelWidth}, packed), lengths, first};
+  if (op.is_lstm()) inputs.push_back(first);
+  if (op.cell >= Cell::GruResetAfter) inputs.push_back(extra);
+  expect_result(inputs, op, y, 5e-6);
+}
+
+TEST(Recurrent, AllCellsWithUnevenLengths) {
+  for_each_seed(30, [](Generator& g) {
+    const int64_t batch = g.size(g.pick({3, 60}));
+    check_layer(g, batch, g.size(50), 0.3);
   });
+}
+
+TEST(Recurrent, ThreadsShareALoneItemWithLargeWeights) {
+  for_each_seed(8, [](Generator& g) { check_layer(g, 1, g.integer(260, 460), 0.05); });
 }
 
 }  // namespace

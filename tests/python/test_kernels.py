@@ -428,3 +428,9 @@ def test_an_infinite_weight_makes_nan_of_the_padding(dilation):
     x, w = np.abs(normal(1, 32, 14, 20)), normal(32, 32, 3, 3)
     w[5, 0, 0, 0] = np.inf
     check_node("Conv", [x], [w], dilations=[dilation] * 2, pads=[dilation] * 4)
+
+
+def test_a_one_way_rnn_with_two_activations():
+    x, weights = normal(3, 2, 4), [normal(1, 5, 4), normal(1, 5, 5)]
+    expected = run("RNN", [x], weights, hidden_size=5)
+    assert_same(run("RNN", [x], weights, hidden_size=5, activations=["Tanh"] * 2), expected)

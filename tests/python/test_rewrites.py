@@ -172,3 +172,10 @@ def test_keys_that_are_shared_by_a_batch_but_not_by_heads():
         heads=ints(3, 2, 4, 8),
     )
     assert "Attention" in graph
+
+
+@pytest.mark.parametrize("pads", ["[1, 0, 1, 0]", "[0, 1, 0, 0]", "[0, 0, 0, 1]"])
+def test_a_filter_as_wide_as_its_input_is_a_line(pads):
+    text = f"g (float[n, 2, 9, 5] x) => (y) {{ y = Conv <pads = {pads}, strides = [1, 2]> (x, w) }}"
+    graph = graph_of(text, {"x": normal(3, 2, 9, 5)}, w=normal(7, 2, 3, 5))
+    assert ("[[[3,1]," in graph) == (pads != "[0, 1, 0, 0]")

@@ -72,7 +72,7 @@ class Gates {
     for (int64_t i = 0; op_->clip > 0 && i < step_.hidden; i += kLanes) {
       store(clamped(load(row + i), -op_->clip, op_->clip), row + i);
     }
-    activate(op_->activations[activation], row, step_.hidden);
+    activate(step_.activations[activation], row, step_.hidden);
     return row;
   }
 
@@ -113,7 +113,7 @@ void advance_lstm(const Recurrent& op, const CellStep& step) {
     store(after, cell + i, lanes);
     store(after, candidate + i);
   });
-  activate(op.activations[2], candidate, step.hidden);
+  activate(step.activations[2], candidate, step.hidden);
   multiply_rows(gates.compute_with_peephole(1), candidate, step.state, step.hidden);
 }
 

@@ -8,6 +8,7 @@
 namespace ingot::cpu {
 
 struct CellStep {
+  const Recurrent::Activation* activations = nullptr;  // of its direction
   int64_t hidden = 0;
   const float* projected = nullptr;  // the gates' parts from the input, `hidden` apart
   float* recurrent = nullptr;        // their parts from the state, `pitch` apart, which get spoilt

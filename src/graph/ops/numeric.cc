@@ -63,7 +63,7 @@ Types Random::infer(Inference& in) const {
 Types Recurrent::infer(Inference& in) const {
   const int64_t inputs = is_lstm() || cell == Cell::GruResetAfter ? 5 : 4;
   in.require_count(inputs, is_lstm() ? 6 : inputs);
-  if (std::ssize(activations) != std::max<int64_t>(gates() - 1, 1)) {
+  if (std::ssize(activations) != directions() * std::max<int64_t>(gates() - 1, 1)) {
     throw InvalidModel("a cell with {} gates cannot take {} activations", gates(),
                        activations.size());
   }
@@ -73,22 +73,25 @@ Types Recurrent::infer(Inference& in) const {
   const Dim& batch = in[0].dim(1);
   const Dim hidden = has_blocks() ? blocks.depth : in[1].dim(2);
   const Dim panels = ceil_div(hidden, kPanelWidth);
-  const TensorType state{DType::F32, {batch, hidden}};
-  require_type(in, 0, {DType::F32, {steps, batch, gates() * hidden}}, "the gates");
+  const TensorType state{DType::F32, {directions(), batch, hidden}};
+  const int64_t all_gates = directions() * gates();
+  require_type(in, 0, {DType::F32, {steps, batch, all_gates * hidden}}, "the gates");
   if (has_blocks()) {
-    in.require_equal(blocks.columns, gates() * panels * kPanelWidth,
+    in.require_equal(blocks.columns, all_gates * panels * kPanelWidth,
                      "the columns of weights and gates");
   } else {
-    require_type(in, 1, {DType::F32, {gates(), panels, hidden, kPanelWidth}},
+    require_type(in, 1, {DType::F32, {all_gates, panels, hidden, kPanelWidth}},
                  "the recurrent weights");
   }
   require_type(in, 2, {DType::I32, {batch}}, "the lengths");
   require_type(in, 3, state, "the first state");
-  Types results{{DType::F32, {steps, batch, hidden}}, state};
-  if (cell == Cell::GruResetAfter) require_type(in, 4, {DType::F32, {hidden}}, "the bias");
+  Types results{{DType::F32, {steps, batch, directions(), hidden}}, state};
+  if (cell == Cell::GruResetAfter)
+    require_type(in, 4, {DType::F32, {directions(), hidden}}, "the bias");
   if (is_lstm()) {
     require_type(in, 4, state, "the first cell");
-    if (in.size() == 6) require_type(in, 5, {DType::F32, {3 * hidden}}, "the peepholes");
+    if (in.size() == 6)
+      require_type(in, 5, {DType::F32, {directions(), 3 * hidden}}, "the peepholes");
     results.push_back(state);
   }
   return results;

@@ -59,16 +59,17 @@ std::vector<Activation> activations_of(const OnnxNode& node, const std::vector<A
          found->parameters > 1 && next_beta < betas.size() ? betas[next_beta++] : found->beta});
   }
   while (all.size() < directions * usual.size()) all.push_back(usual[all.size() % usual.size()]);
+  all.resize(directions * usual.size());  // the standard's default for an RNN has two
   return all;
 }
 
-// The inputs of a node, with time before batch, in F32, and for one direction.
-class Direction {
+// The inputs of a node, with time before batch and in F32.
+class Layer {
  public:
-  Direction(OnnxNode& node, int64_t number)
+  Layer(OnnxNode& node, int64_t directions)
       : node_(&node),
         b_(&node.builder()),
-        number_(number),
+        directions_(directions),
         is_quantized_(node.op_type() == "DynamicQuantizeLSTM"),
         hidden_(b_->shape(ranked_input(node, 2, 3, 3))[is_quantized_ ? 1 : 2]) {}
 
@@ -77,29 +78,31 @@ class Direction {
     const ValueId x = time_first(input(0, 3));
     const Dim& batch = b.shape(x)[1];
     const Dim width = op.gates() * hidden_;
+    const int64_t all_gates = directions_ * op.gates();
     const std::optional<cpu::BlockWeights> first = in_blocks(1, 1);
     ValueId gates = first ? b.add(BlockMatMul{first->layout, 1}, {x, b.constant(first->data)})
                           : b.add(MatMul{}, {x, b.transpose(weights(1), {1, 0})});
     Values extras;
     if (node_->has_input(3)) {
-      const ValueId biases = b.reshape(own(3, 2), {2 * width});
-      ValueId recurrent = b.slice(biases, 0, width, width);
+      const ValueId biases = b.reshape(input(3, 2), {directions_, 2 * width});
+      ValueId recurrent = b.slice(biases, 1, width, width);
       if (op.cell == Cell::GruResetAfter) {
-        extras = {b.slice(recurrent, 0, 2 * hidden_, hidden_)};
-        recurrent = zero_extended(b, b.slice(recurrent, 0, 0, 2 * hidden_), 0, width);
+        extras = {b.slice(recurrent, 1, 2 * hidden_, hidden_)};
+        recurrent = zero_extended(b, b.slice(recurrent, 1, 0, 2 * hidden_), 1, width);
       }
-      gates = b.map(Fn::Add, {gates, b.map(Fn::Add, {b.slice(biases, 0, 0, width), recurrent})});
+      const ValueId both = b.map(Fn::Add, {b.slice(biases, 1, 0, width), recurrent});
+      gates = b.map(Fn::Add, {gates, merge_axes(b, both, 0, 2)});
     } else if (op.cell == Cell::GruResetAfter) {
-      extras = {filled(b, DType::F32, 0, {hidden_})};
+      extras = {filled(b, DType::F32, 0, {directions_, hidden_})};
     }
     if (op.is_lstm()) extras = {state(6, batch)};
-    if (op.is_lstm() && node_->has_input(7)) extras.push_back(own(7, 2));
+    if (op.is_lstm() && node_->has_input(7)) extras.push_back(input(7, 2));
 
-    const std::optional<cpu::BlockWeights> second = in_blocks(2, op.gates());
+    const std::optional<cpu::BlockWeights> second = in_blocks(2, all_gates);
     if (second) op.blocks = second->layout;
     const ValueId recurrent =
         second ? b.constant(second->data)
-               : in_panels(b, b.transpose(b.reshape(weights(2), {op.gates(), hidden_, hidden_}),
+               : in_panels(b, b.transpose(b.reshape(weights(2), {all_gates, hidden_, hidden_}),
                                           {0, 2, 1}));
     const ValueId lengths =
         node_->has_input(4) ? node_->input(4) : b.expand(size_term(b, b.shape(x)[0]), {batch});
@@ -113,13 +116,9 @@ class Direction {
     return b_->cast(ranked_input(*node_, index, rank, rank), DType::F32);
   }
   ValueId time_first(ValueId x) const { return node_->flag("layout") ? b_->move_axis(x, 0, 1) : x; }
-  ValueId own_part(ValueId x) const {
-    return b_->reshape(b_->slice(x, 0, number_, 1), tail(b_->shape(x), 1));
-  }
-  ValueId own(int64_t index, int64_t rank) const { return own_part(input(index, rank)); }
   ValueId state(int64_t index, const Dim& batch) const {
-    if (!node_->has_input(index)) return filled(*b_, DType::F32, 0, {batch, hidden_});
-    return own_part(time_first(input(index, 3)));
+    if (node_->has_input(index)) return time_first(input(index, 3));
+    return filled(*b_, DType::F32, 0, {directions_, batch, hidden_});
   }
 
   // Weights that are (codes - zeros) * scales, as [columns, depth] and twice [columns, 1].
@@ -132,18 +131,20 @@ class Direction {
   // Codes come as [directions, depth, columns], with parameters for each direction or each column.
   Quantized quantized(int64_t index) const {
     Builder& b = *b_;
-    const Term codes(b, b.transpose(own(index, 3), {1, 0}));
+    const ValueId codes = b.transpose(input(index, 3), {0, 2, 1});
     const auto parameter = [&](int64_t at) {
-      const ValueId numbers = own_part(b.cast(ranked_input(*node_, at, 1, 2), DType::F32));
-      const Dim count = element_count(b.shape(numbers));
-      return Term(b, b.expand(b.reshape(numbers, {count, 1}), {b.shape(codes)[0], 1}));
+      const ValueId numbers = b.cast(ranked_input(*node_, at, 1, 2), DType::F32);
+      const ValueId column =
+          b.reshape(numbers, {directions_, element_count(tail(b.shape(numbers), 1)), 1});
+      return Term(b, merge_axes(b, b.expand(column, {directions_, b.shape(codes)[1], 1}), 0, 2));
     };
-    return {codes, parameter(6 + (2 * index)), parameter(7 + (2 * index))};
+    return {Term(b, merge_axes(b, codes, 0, 2)), parameter(6 + (2 * index)),
+            parameter(7 + (2 * index))};
   }
 
-  // Input 1 or 2, as [columns, depth].
+  // Input 1 or 2, as [columns, depth], with the columns of one direction after the other.
   ValueId weights(int64_t index) const {
-    if (!is_quantized_) return own(index, 3);
+    if (!is_quantized_) return merge_axes(*b_, input(index, 3), 0, 2);
     const auto [codes, scales, zeros] = quantized(index);
     return (codes - zeros) * scales;
   }
@@ -176,35 +177,27 @@ class Direction {
 
   OnnxNode* node_;
   Builder* b_;
-  int64_t number_;
+  int64_t directions_;
   bool is_quantized_;
   Dim hidden_;
 };
 
 Values recurrent(OnnxNode& node, Cell cell, const std::vector<Activation>& usual) {
   Builder& b = node.builder();
-  const size_t direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
-  const int64_t directions = direction == 2 ? 2 : 1;
-  const std::vector<Activation> activations = activations_of(node, usual, directions);
-  std::vector<Values> parts;  // of each result
-  for (int64_t i = 0; i < directions; ++i) {
-    const auto first = activations.begin() + (i * std::ssize(usual));
-    const Recurrent op{
-        cell, direction == 1 || i == 1, {first, first + std::ssize(usual)}, node.real("clip", 0)};
-    const Values results = Direction(node, i).add(op);
-    parts.resize(results.size());
-    for (size_t r = 0; r < results.size(); ++r) {
-      Shape shape = b.shape(results[r]);
-      shape.insert(shape.end() - 2, 1);
-      parts[r].push_back(b.reshape(results[r], shape));
+  Recurrent op{.cell = cell,
+               .direction = static_cast<Recurrent::Direction>(
+                   node.choice("direction", {"forward", "reverse", "bidirectional"})),
+               .clip = node.real("clip", 0)};
+  op.activations = activations_of(node, usual, op.directions());
+  Values outputs = Layer(node, op.directions()).add(op);
+  const bool is_batch_first = node.flag("layout");
+  for (ValueId& y : outputs) {
+    if (is_batch_first) {
+      y = b.move_axis(y, 1, 0);
+    } else if (b.rank(y) == 4) {
+      y = b.move_axis(y, 2, 1);
     }
-  }
-  Values outputs;
-  for (const Values& part : parts) {
-    const int64_t axis = b.rank(part[0]) - 3;
-    const ValueId y = directions == 1 ? part[0] : b.add(Concat{axis}, part);
-    outputs.push_back(
-        b.cast(node.flag("layout") ? b.move_axis(y, axis + 1, 0) : y, b.dtype(node.input(0))));
+    y = b.cast(y, b.dtype(node.input(0)));
   }
   return outputs;
 }
