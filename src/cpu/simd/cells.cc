@@ -59,36 +59,40 @@ void activate(const Activation& f, float* row, int64_t size) {
 // Each gate is computed whole, in the place of its part from the state.
 class Gates {
  public:
-  Gates(const Recurrent& op, const CellStep& step) : op_(&op), step_(step) {}
+  Gates(const Recurrent& op, const CellStep& step) : clip_(op.clip), step_(step) {}
 
   float* operator[](int gate) const { return step_.recurrent + (gate * step_.pitch); }
 
-  const float* compute(int gate, int activation) const {
-    float* row = (*this)[gate];
-    const float* projected = step_.projected + (gate * step_.hidden);
-    for_each_vector(step_.hidden, [&](int64_t i, int64_t lanes) INLINED {
-      store(load(row + i) + load(projected + i, lanes), row + i);
-    });
-    for (int64_t i = 0; op_->clip > 0 && i < step_.hidden; i += kLanes) {
-      store(clamped(load(row + i), -op_->clip, op_->clip), row + i);
+  // Those from `first` up to `last`, which share an activation.
+  void compute(int first, int last, int activation) const {
+    for (int gate = first; gate < last; ++gate) {
+      float* row = (*this)[gate];
+      const float* projected = step_.projected + (gate * step_.hidden);
+      for_each_vector(step_.hidden, [&](int64_t i, int64_t lanes) INLINED {
+        store(load(row + i) + load(projected + i, lanes), row + i);
+      });
     }
-    activate(step_.activations[activation], row, step_.hidden);
-    return row;
+    float* rows = (*this)[first];
+    const int64_t size = ((last - first - 1) * step_.pitch) + step_.hidden;
+    for (int64_t i = 0; clip_ > 0 && i < size; i += kLanes) {
+      store(clamped(load(rows + i), -clip_, clip_), rows + i);
+    }
+    activate(step_.activations[activation], rows, size);
   }
 
-  // An LSTM's, which may look at the cell.
-  const float* compute_with_peephole(int gate) const {
+  // One of an LSTM's, which looks at the cell.
+  void compute_with_peephole(int gate) const {
     float* row = (*this)[gate];
-    for (int64_t i = 0; step_.extra != nullptr && i < step_.hidden; i += kLanes) {
+    for (int64_t i = 0; i < step_.hidden; i += kLanes) {
       const int64_t lanes = step_.hidden - i;
       const Vector peephole = load(step_.extra + (gate * step_.hidden) + i, lanes);
       store(hn::MulAdd(peephole, load(step_.cell + i, lanes), load(row + i)), row + i);
     }
-    return compute(gate, 0);
+    compute(gate, gate + 1, 0);
   }
 
  private:
-  const Recurrent* op_;
+  float clip_;
   CellStep step_;
 };
 
@@ -100,10 +104,15 @@ void multiply_rows(const float* a, const float* b, float* to, int64_t size) {
 
 void advance_lstm(const Recurrent& op, const CellStep& step) {
   const Gates gates(op, step);
-  const float* input = gates.compute_with_peephole(0);
-  const float* forget =
-      op.cell == Recurrent::Cell::LstmCoupled ? nullptr : gates.compute_with_peephole(2);
-  gates.compute(3, 1);
+  const bool has_peepholes = step.extra != nullptr;
+  if (has_peepholes) {
+    for (const int gate : {0, 2}) gates.compute_with_peephole(gate);
+  } else {
+    gates.compute(0, 3, 0);
+  }
+  gates.compute(3, 4, 1);
+  const float* input = gates[0];
+  const float* forget = op.cell == Recurrent::Cell::LstmCoupled ? nullptr : gates[2];
   float* candidate = gates[3];
   float* cell = step.cell;
   for_each_vector(step.hidden, [&](int64_t i, int64_t lanes) INLINED {
@@ -114,19 +123,22 @@ void advance_lstm(const Recurrent& op, const CellStep& step) {
     store(after, candidate + i);
   });
   activate(step.activations[2], candidate, step.hidden);
-  multiply_rows(gates.compute_with_peephole(1), candidate, step.state, step.hidden);
+  if (has_peepholes) gates.compute_with_peephole(1);
+  multiply_rows(gates[1], candidate, step.state, step.hidden);
 }
 
 void advance_gru(const Recurrent& op, const CellStep& step) {
   const Gates gates(op, step);
   if (op.cell == Recurrent::Cell::GruResetAfter) {
-    const float* resets = gates.compute(1, 0);
+    gates.compute(0, 2, 0);
+    const float* resets = gates[1];
     for_each_vector(step.hidden, [&, last = gates[2]](int64_t i, int64_t lanes) INLINED {
       store(load(resets + i) * (load(last + i) + load(step.extra + i, lanes)), last + i);
     });
   }
-  const float* update = gates.compute(0, 0);
-  const float* candidate = gates.compute(2, 1);
+  gates.compute(2, 3, 1);
+  const float* update = gates[0];
+  const float* candidate = gates[2];
   for_each_vector(step.hidden, [&, state = step.state](int64_t i, int64_t lanes) INLINED {
     const Vector fresh = load(candidate + i);
     store(hn::MulAdd(load(update + i), load(state + i, lanes) - fresh, fresh), state + i, lanes);
@@ -134,13 +146,16 @@ void advance_gru(const Recurrent& op, const CellStep& step) {
 }
 
 void reset(const Recurrent& op, const CellStep& step, float* to) {
-  multiply_rows(Gates(op, step).compute(1, 0), step.state, to, step.hidden);
+  const Gates gates(op, step);
+  gates.compute(0, 2, 0);
+  multiply_rows(gates[1], step.state, to, step.hidden);
 }
 
 void advance(const Recurrent& op, const CellStep& step) {
   if (op.is_lstm()) return advance_lstm(op, step);
   if (op.cell != Recurrent::Cell::Plain) return advance_gru(op, step);
-  std::copy_n(Gates(op, step).compute(0, 0), step.hidden, step.state);
+  Gates(op, step).compute(0, 1, 0);
+  std::copy_n(step.recurrent, step.hidden, step.state);
 }
 
 Cells pick_cells() { return {reset, advance}; }

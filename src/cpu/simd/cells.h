@@ -19,7 +19,8 @@ struct CellStep {
 };
 
 struct Cells {
-  // Writes the state times the reset gate, from which Gru computes its last gate.
+  // Comes first for Gru: writes the state times the reset gate, from which it computes its last
+  // gate.
   void (*reset)(const Recurrent& op, const CellStep& step, float* to);
   // Updates the state and the cell.
   void (*advance)(const Recurrent& op, const CellStep& step);
