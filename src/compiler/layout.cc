@@ -122,6 +122,50 @@ Replacement sink_transpose(Site& s) {
   return s.transpose(s.add(*op, inputs), *permutation);
 }
 
+// map(shuffle(product), rows) => shuffle(map(product, repeated rows)), where the shuffle moves
+// whole pixels, as that of a ConvTranspose does. The product can then take the map on.
+Replacement map_before_shuffle(Site& s) {
+  const auto* map = s.op<Map>();
+  const auto rounds = [](const Instruction& i) {
+    return i.fn == Fn::Round || i.dtype != DType::F32;
+  };
+  // The steps that make a byte stay together.
+  if (map == nullptr || std::ranges::any_of(map->program.code, rounds)) return std::nullopt;
+  Values inputs = s.node().inputs;
+  const auto data = std::ranges::find(inputs, nullptr, [&](ValueId x) { return s.known(x); });
+  const auto joined = data != inputs.end() ? s.private_producer<Reshape>(*data) : std::nullopt;
+  const auto moved = joined ? s.private_producer<Transpose>(joined->input(0)) : std::nullopt;
+  const auto split = moved ? s.private_producer<Reshape>(moved->input(0)) : std::nullopt;
+  if (!split) return std::nullopt;
+  const ValueId product = split->input(0);
+  const Ints& order = moved->op.permutation;
+  const Shape shape = s.shape(s.result());
+  if (!s.is_private(product) || !has_fixed_layout(s, product, true) || shape != s.shape(*data) ||
+      shape.empty() || order.empty() || order.back() != std::ssize(order) - 1 ||
+      split->op.shape.back() != shape.back()) {
+    return std::nullopt;
+  }
+  const int64_t channels = shape.back().known().value_or(0);
+  const int64_t columns = s.shape(product).back().known().value_or(0);
+  if (channels == 0 || columns == 0 || columns % channels != 0) return std::nullopt;
+  for (ValueId& input : inputs) {
+    if (&input == &*data) continue;
+    const Tensor* row = s.known(input);
+    if (row == nullptr) return std::nullopt;
+    if (row->size() == 1) {
+      input = s.reshape(input, {});
+    } else if (row->size() == channels && row->dims().back() == channels) {
+      input = s.reshape(s.expand(s.reshape(input, {channels}), {columns / channels, channels}),
+                        {columns});
+    } else {
+      return std::nullopt;
+    }
+    if (s.rank(input) != 0) input = s.with_rank(input, s.rank(product));
+  }
+  *data = product;
+  return s.reshape(s.transpose(s.reshape(s.add(*map, inputs), split->op.shape), order), shape);
+}
+
 // reshape(transpose(x)) => transpose(reshape(x)), where the axes that it joins are neighbours in x.
 // Where they are not, as in a channel shuffle, the copy that it takes keeps the layout of x.
 Replacement sink_transpose_past_reshape(Site& s) {

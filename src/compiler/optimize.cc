@@ -24,6 +24,7 @@ std::vector<Pass> builtin_passes(const Module& module, int threads) {
       {"sink-transpose", "Moves Transposes on until they cancel", sink_transpose, kViews},
       {"sink-transpose-past-reshape", "The same across a Reshape", sink_transpose_past_reshape,
        kViews},
+      {"map-before-shuffle", "Computes before a product's pixels are spread", map_before_shuffle},
       {"fold-into-weights", "Folds scales and shifts into a product", fold_into_weights},
       {"fold-pad", "Folds zero padding into a convolution", fold_pad},
       {"fold-whole-axis", "Makes channels of an axis that a filter spans", fold_whole_axis},

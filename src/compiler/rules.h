@@ -15,6 +15,7 @@ Rule nest_concats();
 // layout.cc
 Replacement sink_transpose(Site& s);
 Replacement sink_transpose_past_reshape(Site& s);
+Replacement map_before_shuffle(Site& s);
 Replacement transpose_before_resize(Site& s);
 Replacement normalize_channels_last(Site& s);
 

@@ -179,3 +179,16 @@ def test_a_filter_as_wide_as_its_input_is_a_line(pads):
     text = f"g (float[n, 2, 9, 5] x) => (y) {{ y = Conv <pads = {pads}, strides = [1, 2]> (x, w) }}"
     graph = graph_of(text, {"x": normal(3, 2, 9, 5)}, w=normal(7, 2, 3, 5))
     assert ("[[[3,1]," in graph) == (pads != "[0, 1, 0, 0]")
+
+
+@pytest.mark.parametrize("channels", [1, 5])
+@pytest.mark.parametrize("other", ["gain", "one", "image"])
+def test_a_transposed_convolution_takes_on_what_follows(channels, other):
+    text = f"""g (float[n, 4, 3, 5] x) => (y) {{
+        t = ConvTranspose <strides = [2, 2]> (x, w, b)  m = Mul({other}, t)  a = Add(m, shift)
+        y = Relu(a)
+    }}"""
+    weights = {"w": normal(4, channels, 2, 2), "b": normal(channels), "image": normal(6, 10)}
+    rows = {"gain": normal(channels, 1, 1), "shift": normal(channels, 1, 1, seed=1)}
+    graph = graph_of(text, {"x": normal(2, 4, 3, 5)}, **weights, **rows)
+    assert ("= Map(" in graph) == (other == "image")
