@@ -2,6 +2,7 @@
 #include "graph/ops/rows.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/checked.h"
 #include "cpu/blocking.h"
@@ -35,10 +36,28 @@ struct SoftmaxKernel {
   }
   void run(const Call& call, Task task) const { run_rows(call, split[task.index], task); }
   void run_rows(const Call& call, Range rows, Task /*task*/) const {
-    functions.softmax(rows_of(call, rows), log);
+    if (call.in[0].dim(1) > kShortRow) return functions.softmax(rows_of(call, rows), log);
+    for (int64_t first = rows.begin; first < rows.end; first += kTurnedStride) {
+      run_turned(rows_of(call, {first, std::min(first + kTurnedStride, rows.end)}));
+    }
+  }
+
+  // Short rows would leave vectors idle, so they become columns.
+  static constexpr int64_t kShortRow = 24;
+  void run_turned(const Rows& rows) const {
+    alignas(64) std::array<float, kShortRow * kTurnedStride> turned;
+    const int64_t last = round_up(rows.count, kPanelWidth) - kPanelWidth;
+    for (int64_t i = 0; i < rows.size; ++i)
+      std::fill_n(&turned[(i * kTurnedStride) + last], kPanelWidth, 0.F);
+    const Block from = block_at(rows.x, 1, rows.x_stride);
+    copy(&from, block_at(turned.data(), kTurnedStride), rows.size, rows.count);
+    functions.softmax_columns(turned.data(), rows.size, rows.count, log);
+    const Block back = block_at(turned.data(), 1, kTurnedStride);
+    copy(&back, block_at(rows.y, rows.y_stride), rows.count, rows.size);
   }
 
   bool log = false;
+  BlockFunction copy = copy_function(sizeof(float));
   RowFunctions functions = row_functions();
   Split split;
 };

@@ -112,6 +112,27 @@ void softmax(const Rows& given, bool log) {
   }
 }
 
+void softmax_columns(float* matrix, int64_t rows, int64_t columns, bool log) {
+  for (float* top = matrix; top < matrix + columns; top += kLanes) {
+    const auto at = [&](int64_t row) { return top + (row * kTurnedStride); };
+    Vector most = load(top);
+    for (int64_t r = 1; r < rows; ++r) most = at_least(most, load(at(r)));
+    Vector sum = splat(0);
+    for (int64_t r = 0; r < rows; ++r) {
+      const Vector shifted = load(at(r)) - most;
+      const Vector power = exp(shifted);
+      store(log ? shifted : power, at(r));
+      sum = sum + power;
+    }
+    float logs[kLanes];
+    store(sum, logs);
+    for (int64_t i = 0; log && i < std::min(kLanes, matrix + columns - top); ++i)
+      logs[i] = std::log(logs[i]);
+    const Vector term = log ? load(logs) : splat(1) / sum;
+    for (int64_t r = 0; r < rows; ++r) store(log ? load(at(r)) - term : load(at(r)) * term, at(r));
+  }
+}
+
 // The variance is taken about the mean, as the mean of the squares would lose it to a large mean.
 void normalize(const Rows& given, float epsilon, bool centred, const Finish& given_finish) {
   const Rows rows = given;
@@ -206,7 +227,9 @@ void narrow_product(const Product& p) {
   kByColumns[p.columns - 1](p);
 }
 
-RowFunctions pick_rows() { return {softmax, normalize, measure_columns, narrow_product}; }
+RowFunctions pick_rows() {
+  return {softmax, softmax_columns, normalize, measure_columns, narrow_product};
+}
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

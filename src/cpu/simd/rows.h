@@ -17,9 +17,12 @@ struct Rows {
 };
 
 inline constexpr int64_t kMostNarrowColumns = 4;
+inline constexpr int64_t kTurnedStride = 64;
 
 struct RowFunctions {
   void (*softmax)(const Rows& rows, bool log);
+  // The same down each column, in place. Rows are kTurnedStride apart, and padded to whole panels.
+  void (*softmax_columns)(float* matrix, int64_t rows, int64_t columns, bool log);
   void (*normalize)(const Rows& rows, float epsilon, bool centred, const Finish& finish);
   // Writes two rows: the mean of each column, and its variance.
   void (*measure_columns)(const Rows& rows);
