@@ -167,9 +167,12 @@ def recurrent():
         ),
         *(f"GRU<hidden_size = 2, linear_before_reset = {n}>(x, w3, r3)" for n in (0, 1)),
         *(f"LSTM<hidden_size = 2, input_forget = {n}>(x, w4, r4)" for n in (0, 1)),
+        'GRU<hidden_size = 2, direction = "reverse">(x, w3, r3)',
+        'LSTM<hidden_size = 2, direction = "bidirectional">(x, both_w, both_r)',
     ]
     weights = {f"w{gates}": normal(1, 2 * gates, 3) for gates in (1, 3, 4)}
     weights |= {f"r{gates}": normal(1, 2 * gates, 2) for gates in (1, 3, 4)}
+    weights |= {"both_w": normal(2, 8, 3), "both_r": normal(2, 8, 2)}
     case("recurrent", results, {"x": normal(3, 1, 3)}, weights)
 
     operands = 'x, w, r, "", "", "", "", "", s, z, s, z'
